@@ -1,6 +1,9 @@
 import signal
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from ultra_asgi.steps.contract import KINDS, POLICIES
 
 # A run in the background ignores Ctrl-C, and so would the commands that tests stop with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -10,3 +13,13 @@ settings.register_profile(
 )
 settings.register_profile("random", settings.get_profile("seeded"), derandomize=False)  # For --hypothesis-profile.
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_declarations():
+    """Forget the kinds and policies that a test declares, so that another test may use the same names."""
+    before = {registry: {*registry._declared, *registry._offered} for registry in (KINDS, POLICIES)}
+    yield
+    for registry, names in before.items():
+        for name in registry._declared.keys() - names:
+            del registry._declared[name], registry._origins[name]

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from ultra_asgi.document import Binary, Context, inline
 from ultra_asgi.errors import DefinitionError, HTTPError, PipelineError
-from ultra_asgi.tasks.middleware import UltraMiddleware
-from ultra_asgi.tasks.task import UltraTask
-from ultra_asgi.tasks.triggered import TriggeredTask
+from ultra_asgi.serving.middleware import UltraMiddleware
+from ultra_asgi.serving.task import UltraTask
+from ultra_asgi.serving.triggered import TriggeredTask
 
 if TYPE_CHECKING:
+    from ultra_asgi.messaging.feed.feed import Feed
     from ultra_asgi.pipeline import Pipeline, connect
     from ultra_asgi.preview import Preview
-    from ultra_asgi.queues.feed.feed import Feed
+    from ultra_asgi.serving.metrics import Metrics
     from ultra_asgi.steps.contract import step
-    from ultra_asgi.tasks.metrics import Metrics
 
 __all__ = [
     "Binary",
@@ -36,8 +36,8 @@ __all__ = [
 
 # An app that serves only functions never loads these.
 _LAZY = {
-    "Feed": "queues.feed.feed",
-    "Metrics": "tasks.metrics",
+    "Feed": "messaging.feed.feed",
+    "Metrics": "serving.metrics",
     "Pipeline": "pipeline",
     "Preview": "preview",
     "connect": "pipeline",

@@ -1,6 +1,7 @@
 """Errors, sorted by who can fix them: the author, the client, or whoever runs the step."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -78,3 +79,25 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word[:100], known, n=1):
         return f'; did you mean "{close[0]}"?'
     return f"; choose from {', '.join(known[:30])}{', ...' if known[30:] else ''}" if known else ""
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the input is at fault, so that neither another attempt nor a fallback is in order."""
+    cause = root_cause(error)
+    return isinstance(cause, HTTPError) and cause.is_refusal
+
+
+def describe_error(error: BaseException) -> str:
+    """Give an error's type and text. A `PipelineError`'s text has its cause's type already."""
+    if isinstance(error, PipelineError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the import of an optional library, so that a missing one names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise DefinitionError(f'"{error.name}" is not installed; install the extra ultra-asgi[{extra}]') from error

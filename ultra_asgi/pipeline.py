@@ -7,21 +7,22 @@ from functools import cached_property
 from sys import modules
 from typing import Any, Self
 
-from ultra_asgi.document import Context, Document
+from ultra_asgi.definition.importers import read_definition
+from ultra_asgi.definition.model import Definition, connect
+from ultra_asgi.document import Context, Document, request_in
+from ultra_asgi.engine import answers, outputs
+from ultra_asgi.engine.building import Kinds
+from ultra_asgi.engine.load import load_graph
+from ultra_asgi.engine.model import Graph, Wrap
+from ultra_asgi.engine.observed import OnError, observed
+from ultra_asgi.engine.plan import Plan
+from ultra_asgi.engine.program import Program
+from ultra_asgi.engine.reading import is_pure
+from ultra_asgi.engine.servable import Handler, Interface, Servable
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.graph import answers, outputs
-from ultra_asgi.graph.child import Loaded
-from ultra_asgi.graph.definition import Definition, connect
-from ultra_asgi.graph.load import Kinds, load_graph
-from ultra_asgi.graph.model import Graph, Wrap
-from ultra_asgi.graph.observed import OnError, observed
-from ultra_asgi.graph.plan import Plan
-from ultra_asgi.graph.program import Program
-from ultra_asgi.handler import Handler, Interface, Servable
-from ultra_asgi.imports import read_definition
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
-from ultra_asgi.settings import url_name
-from ultra_asgi.steps.secrets import hide
+from ultra_asgi.redaction import serving
+from ultra_asgi.settings.task import url_name
 
 __all__ = ["Pipeline", "connect"]
 
@@ -49,7 +50,7 @@ class Pipeline(Servable):
         optional = {"name": name, "params": params, "accounts": accounts, "task": task, "preview": preview}
         data = {**optional, "steps": _by_name(steps), "connections": connections}
         definition = Definition({key: each for key, each in data.items() if each is not None})
-        self._adopt(load_graph(definition, read_definition, kinds=kinds))
+        self._adopt(load_graph(definition, kinds=kinds))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], params: Params | None = None, kinds: Kinds | None = None) -> Self:
@@ -61,7 +62,7 @@ class Pipeline(Servable):
 
     @classmethod
     def from_definition(cls, definition: Definition, params: Params | None = None, kinds: Kinds | None = None) -> Self:
-        return cls.from_graph(load_graph(definition, read_definition, params, kinds))
+        return cls.from_graph(load_graph(definition, params, kinds))
 
     @classmethod
     def from_graph(cls, graph: Graph) -> Self:
@@ -73,11 +74,14 @@ class Pipeline(Servable):
         self.graph = graph
         self.name = url_name(graph.name)
         self.params = graph.params
+        self.secrets = graph.secrets
         self.file = graph.definition.file and os.path.abspath(graph.definition.file)
         self.default_params = graph.definition.data.get("params") or {}
         self.needs_raw_body = any(node.action.needs_raw_body for node in graph.nodes.values())
+        self.is_pure = is_pure(graph)
+        """Whether every step only computes, so that no run calls a user's code or waits."""
         self.host_params = frozenset().union(*(node.action.host_params for node in graph.nodes.values()))
-        self.consumers = {node.name: node.action.consumer for node in graph.heads if node.action.consumer is not None}
+        self.triggers = {node.name: node.action.trigger for node in graph.heads if node.action.trigger is not None}
         takes_binary = graph.open_input is not None and graph.nodes[graph.open_input].action.takes == "binary"
         # The task's own params are among the pipeline's by now, under those that the caller gave.
         task = {key: value for key, value in (graph.definition.data.get("task") or {}).items() if key != "params"}
@@ -88,7 +92,7 @@ class Pipeline(Servable):
 
     @cached_property
     def _program(self) -> Program:
-        return Program(self.graph, self.graph.open_input or next(iter(self.consumers), None))
+        return Program(self.graph, self.graph.open_input or next(iter(self.triggers), None))
 
     @property
     def definition(self) -> Definition:
@@ -111,7 +115,7 @@ class Pipeline(Servable):
         return self.from_graph(observed(self.graph, on_error, traced))
 
     def interface(self) -> Interface:
-        from ultra_asgi.graph.interface import interface
+        from ultra_asgi.engine.interface import interface
 
         return interface(self.graph)
 
@@ -124,9 +128,10 @@ class Pipeline(Servable):
             context = context.child(params=(params := {**self.params, **context.params}))
         if program.graph.run_params:
             params = program.graph.start(params, context)
-        if TRACE_API in modules and tracer_provider():
-            return await self._run_traced(document, params, context)
-        return await program.run(document, params, context)
+        with serving(request_in(document)):
+            if TRACE_API in modules and tracer_provider():
+                return await self._run_traced(document, params, context)
+            return await program.run(document, params, context)
 
     @cached_property
     def _traced_program(self) -> Program:
@@ -135,7 +140,7 @@ class Pipeline(Servable):
     async def _run_traced(self, document: Document, params: Params, context: Context | None) -> list[Document]:
         from ultra_asgi.observe.spans import RunSpan
 
-        span = RunSpan(self.name, "INTERNAL", {}, hide)
+        span = RunSpan(self.name, "INTERNAL", {}, self.secrets.hide)
         try:
             with span:
                 return await self._traced_program.run(document, params, context)
@@ -160,7 +165,7 @@ class Pipeline(Servable):
 
     def running(self, **options: Any) -> AbstractAsyncContextManager[Any]:
         """Keep a pipeline that begins with `consume` going, for as long as the block lasts."""
-        from ultra_asgi.queues.headless import running
+        from ultra_asgi.messaging.headless import running
 
         return running(self, **options)
 
@@ -188,4 +193,4 @@ def _by_name(steps: Any) -> Any:
             steps[f"{name}_{position}" if name in steps else name] = each
     if not isinstance(steps, Mapping):
         return steps
-    return {name: Loaded(graph=each.graph) if isinstance(each, Pipeline) else each for name, each in steps.items()}
+    return {name: each.graph if isinstance(each, Pipeline) else each for name, each in steps.items()}

@@ -8,20 +8,20 @@ from typing import Any, NoReturn, Unpack
 
 import httpx
 
+from ultra_asgi._runtime.threads import background_loop
+from ultra_asgi.engine.model import Graph, Node
+from ultra_asgi.engine.servable import Servable
 from ultra_asgi.errors import DefinitionError, suggest
-from ultra_asgi.graph.model import Graph, Node
-from ultra_asgi.handler import Servable
 from ultra_asgi.http.body import add_content
 from ultra_asgi.http.request import RequestReader
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.stand_ins import giving, silent
-from ultra_asgi.steps.contract import Action, Setup
-from ultra_asgi.steps.python import Python, find_object
-from ultra_asgi.tasks.functions import FunctionPipeline
-from ultra_asgi.tasks.middleware import UltraMiddleware
-from ultra_asgi.tasks.task import Settings, UltraTask
-from ultra_asgi.tasks.triggered import task_for
-from ultra_asgi.threads import background_loop
+from ultra_asgi.serving.functions import FunctionPipeline
+from ultra_asgi.serving.middleware import UltraMiddleware
+from ultra_asgi.serving.task import Settings, UltraTask
+from ultra_asgi.serving.triggered import task_for
+from ultra_asgi.steps.contract import Action
+from ultra_asgi.steps.python import find_object
 
 __all__ = ["async_client", "client", "load_object", "request_document", "stand_in"]
 
@@ -150,10 +150,10 @@ def _with_stand_ins(graph: Graph, stand_ins: Mapping[str, Any]) -> Graph:
 
     def rewired(node: Node) -> Node:
         if node.name in stand_ins:
-            return node.with_attempt(_action(graph, node, stand_ins[node.name]), None)
+            return replace(node.with_attempt(_action(graph, node, stand_ins[node.name])), child=None)
         if node.name in inner and node.child is not None and node.attempt.with_child is not None:
             child = _with_stand_ins(node.child, inner[node.name])
-            return node.with_attempt(node.attempt.with_child(child), child)
+            return node.with_child(child)
         return node
 
     return replace(graph, nodes={name: rewired(node) for name, node in graph.nodes.items()})
@@ -171,10 +171,6 @@ def _action(graph: Graph, node: Node, given: Any) -> Action:
         return silent(real) if given is None else giving(real, given)
     if real.shape == "gather":
         raise DefinitionError(f'"{node.name}" takes a whole stream, so a function cannot stand in; give its output')
-    action = Python(call=given).build(Setup(node.name, graph.definition.folder, graph.params, {}, (), _refuse))
-    kept = {name: getattr(real, name) for name in ("takes", "source", "consumer", "routes")}
+    action = Pipeline({node.name: given}).graph.nodes[node.name].attempt
+    kept = {name: getattr(real, name) for name in ("takes", "source", "trigger", "routes")}
     return replace(action, **kept, shape="route" if real.shape == "route" else action.shape)
-
-
-def _refuse(message: str, *_: Any) -> NoReturn:
-    raise DefinitionError(message)

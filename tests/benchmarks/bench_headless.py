@@ -16,9 +16,9 @@ from faststream.redis import RedisBroker, StreamSub
 
 from tests.benchmarks.harness import Row
 from tests.brokers import BROKERS
-from tests.queues.support import counts, opened
-from ultra_asgi.brokers.contract import Message
-from ultra_asgi.brokers.documents import new_id
+from tests.messaging.support import counts, opened
+from ultra_asgi.connectors.brokers.contract import Message
+from ultra_asgi.connectors.brokers.documents import new_id
 from ultra_asgi.jsonio import encode
 from ultra_asgi.pipeline import Pipeline
 

@@ -8,9 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.adapter.test_memory import added_memory
 from tests.benchmarks import quote
 from tests.benchmarks.harness import Row, duration, race
+from tests.serving.test_memory import added_memory
 from ultra_asgi import Pipeline, TriggeredTask, UltraTask
 
 MAPPER = {"kind": "mapper", "map": {"$sku": "$sku", "$total": "$qty * 2"}}

@@ -12,10 +12,10 @@ from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from tests.benchmarks.harness import Row, race
-from tests.services.postgres import postgres
-from tests.services.support import load
+from tests.steps.postgres import postgres
+from tests.steps.support import load
 from tests.support import free_port, running
-from ultra_asgi.resources import Resource
+from ultra_asgi._runtime.resources import Resource
 
 ROUNDS = 5
 QUERY = "SELECT id, name, price FROM items WHERE id < :count ORDER BY id"

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 
 from tests.benchmarks.harness import Row, race
-from tests.services.support import load
+from tests.steps.support import load
 
 SIZES = (10_000, 100_000)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.formats.feeding import read, read_in
 from tests.support import public_data
-from ultra_asgi.steps.formats.csv_reader import CsvOptions, CsvReader
+from ultra_asgi.formats.csv_reader import CsvOptions, CsvReader
 
 CLEAN = 'id,name,city\n1,Zoë,"Paris, FR"\n2,Bob,Köln\n'
 ROWS = [{"id": "1", "name": "Zoë", "city": "Paris, FR"}, {"id": "2", "name": "Bob", "city": "Köln"}]

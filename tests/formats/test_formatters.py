@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.formats.running import pipeline, post, written
 from ultra_asgi import DefinitionError, PipelineError
-from ultra_asgi.steps.formats.csv_writer import CsvStyle, CsvWriter
+from ultra_asgi.formats.csv_writer import CsvStyle, CsvWriter
 
 PEOPLE = [{"id": 1, "name": 'Zoë "Z", Jr'}, {"name": "Bob", "id": 2}]
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.formats.feeding import read
-from ultra_asgi.steps.formats.json_reader import JsonReader
+from ultra_asgi.formats.json_reader import JsonReader
 
 DOCUMENTS = [{"id": 2**64 + 1, "text": 'Zoë "],\\'}, {"deep": [[[[[{"a": "}"}]]]]]}, {"n": 1.5}]
 LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in DOCUMENTS)

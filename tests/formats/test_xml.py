@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from tests.formats.feeding import read, read_in
 from ultra_asgi import HTTPError
-from ultra_asgi.steps.formats.xml_reader import XmlReader
-from ultra_asgi.steps.formats.xml_writer import XmlWriter
+from ultra_asgi.formats.xml_reader import XmlReader
+from ultra_asgi.formats.xml_writer import XmlWriter
 
 BODY = """<shop xmlns:x="urn:x" name="A &amp; B">
   <!-- two orders -->

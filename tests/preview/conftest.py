@@ -1,7 +1,7 @@
 import pytest
 
-from tests.files.conftest import write
-from tests.services.conftest import no_proxy, upstream
+from tests.definition.conftest import write
+from tests.steps.conftest import no_proxy, upstream
 from ultra_asgi import Preview
 
 __all__ = ["no_proxy", "upstream", "write"]

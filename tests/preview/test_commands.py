@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.files.test_cli import ultra
+from tests.definition.test_cli import ultra
 from tests.preview.support import ULTRA, csv_of, files_in
 from tests.support import ROOT, running
 from ultra_asgi import Pipeline, Preview

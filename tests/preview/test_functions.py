@@ -17,7 +17,6 @@ import pytest
 from tests.preview.support import Calls, mapper, ran
 from ultra_asgi import Pipeline, inline, step
 from ultra_asgi.jsonio import MAX_DEPTH
-from ultra_asgi.steps.contract import KINDS
 
 
 def closure(factor):
@@ -122,7 +121,6 @@ async def test_a_module_imported_late_through_a_package_counts(preview, write):
 
 
 async def test_settings_and_params_of_other_kinds_count(preview, monkeypatch):
-    monkeypatch.setitem(KINDS, "times", None)
 
     @step("times")
     class Times:

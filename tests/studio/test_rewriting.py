@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ultra_asgi.definition.files import read_text
 from ultra_asgi.errors import DefinitionError, HTTPError
-from ultra_asgi.graph.files import read_text
 from ultra_asgi.studio.drafts import Change, rewritten, rows_of
 
 HEAD = "# Orders 🍵\nsteps:\n  shape:   # the answer\n    kind: mapper\n"

@@ -34,9 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _app([arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="ultra")
     except (UltraError, OSError) as error:
-        from ultra_asgi.steps.secrets import hide
-
-        print(hide(str(error)), file=sys.stderr)
+        print(error, file=sys.stderr)
         sys.exit(1)
 
 

@@ -11,7 +11,7 @@ from msgspec import UNSET
 
 from ultra_asgi.cli.cases import Case, is_file
 from ultra_asgi.cli.reports import printable
-from ultra_asgi.graph.model import Node
+from ultra_asgi.engine.model import Node
 from ultra_asgi.http.headers import NEVER_SENT
 from ultra_asgi.http.paths import requote
 from ultra_asgi.http.request import ADAPTER_FIELDS

@@ -7,21 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ultra_asgi.brokers.documents import to_document
-from ultra_asgi.brokers.registry import queue_type
 from ultra_asgi.cli.loading import arguments_for, check_params
+from ultra_asgi.connectors.brokers.documents import to_document
+from ultra_asgi.connectors.brokers.registry import queue_type
+from ultra_asgi.definition.files import SUFFIXES
+from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.document import Binary, Document
+from ultra_asgi.engine.servable import Relay
 from ultra_asgi.errors import DefinitionError, HTTPError, UltraError
-from ultra_asgi.graph.files import SUFFIXES
-from ultra_asgi.handler import Relay
-from ultra_asgi.http.body import add_content, inflate, take_gzip
-from ultra_asgi.imports import read_definition
+from ultra_asgi.http.body import MAX_STREAM_BODY, add_content, inflate, take_gzip
+from ultra_asgi.messaging.dead_letters import DeadLetter, DeadLetters
 from ultra_asgi.observe import captures
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.queues.dead_letters import DeadLetter, DeadLetters
-from ultra_asgi.settings import MAX_STREAM_BODY
+from ultra_asgi.serving.triggered import posted_inputs
 from ultra_asgi.steps.queues import Source
-from ultra_asgi.tasks.triggered import posted_inputs
 from ultra_asgi.testing import load_object
 
 
@@ -69,7 +68,7 @@ class Search:
             return self._request(captures.Capture.read(file))
         for origin in [self.origin] if self.origin else _consumers_here():
             pipeline, params = self._load(origin, {})
-            for source in pipeline.consumers.values():
+            for source in pipeline.triggers.values():
                 if letter := asyncio.run(_dead_letter(source, id)):
                     return _message(letter, source, pipeline, origin, params)
         raise UltraError(

@@ -4,7 +4,6 @@ import typer
 
 from ultra_asgi.cli.loading import Kinds, Params, Paths, load_all, pipeline_files, task_of
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.steps.secrets import hide
 
 
 def command(paths: Paths, params: Params = None, kinds: Kinds = None) -> None:
@@ -15,7 +14,7 @@ def command(paths: Paths, params: Params = None, kinds: Kinds = None) -> None:
             if pipeline.graph.open_input is not None:
                 task_of(pipeline)
     except DefinitionError as error:
-        print(hide(str(error)))
+        print(error)
         raise typer.Exit(1) from None
     for file in pipelines:
         print(f"{file}: OK")

@@ -3,9 +3,9 @@
 import sys
 
 from ultra_asgi.cli.loading import File, Kinds, Params, load, note, param_values
+from ultra_asgi.definition.importers import read_definition
+from ultra_asgi.definition.importers.yaml_writer import to_yaml
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.imports import read_definition
-from ultra_asgi.imports.yaml_writer import to_yaml
 
 
 def command(file: File, params: Params = None, kinds: Kinds = None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ultra_asgi.graph.files import SUFFIXES
+from ultra_asgi.definition.files import SUFFIXES
 
 Stamps = dict[Path, tuple[int, int, int]]
 """Each file's time of change, size and inode. One that does not exist is absent."""

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ultra_asgi.cli.loading import note
+from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.imports import read_definition
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.steps.secrets import hide
 
 _WORKERS_OWN = ("params", "query_params", "capture")
 
@@ -30,5 +29,5 @@ def load_for_front(file: Path, params: dict[str, Any], kinds: dict[str, Callable
             "steps": {"workers": {"kind": "filter", "when": "true"}},
         }
         pipeline = Pipeline.from_definition(replace(definition, data=outline), params)
-        note(hide(f"{file}: its steps are left to the workers, since they do not load here:\n{error}"))
+        note(f"{file}: its steps are left to the workers, since they do not load here:\n{error}")
         return pipeline

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from ultra_asgi.definition.files import SUFFIXES
+from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.errors import DefinitionError, Mistake, suggest
-from ultra_asgi.graph.files import SUFFIXES
-from ultra_asgi.imports import read_definition
 from ultra_asgi.pipeline import Pipeline
+from ultra_asgi.serving.params import from_text
+from ultra_asgi.serving.task import UltraTask
+from ultra_asgi.serving.triggered import task_for
 from ultra_asgi.steps.python import find_function
-from ultra_asgi.tasks.params import from_text
-from ultra_asgi.tasks.task import UltraTask
-from ultra_asgi.tasks.triggered import task_for
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A pipeline file.", readable=False)]
 Paths = Annotated[list[Path], typer.Argument(metavar="PATH", help="Pipeline files, or folders of them.")]

@@ -29,7 +29,7 @@ def serve_metrics(address: str | None, listens: bool = True) -> None:
         return
     from prometheus_client import start_http_server
 
-    from ultra_asgi.tasks.metrics import Metrics
+    from ultra_asgi.serving.metrics import Metrics
 
     host, _, port = address.rpartition(":")
     if not (port.isdecimal() and 0 < int(port) < 1 << 16):

@@ -33,7 +33,7 @@ def origin_of(sample: Path | None) -> str:
 
 
 def note_no_sample(pipeline: Pipeline, file: Path) -> None:
-    if pipeline.graph.open_input is not None or pipeline.consumers:
+    if pipeline.graph.open_input is not None or pipeline.triggers:
         suffix = "csv (or .xml...)" if pipeline.task_settings.get("view") == "binary" else "json"
         note(f"the input was empty; give a sample with --input FILE, or save one as {file.stem}.sample.{suffix}")
 

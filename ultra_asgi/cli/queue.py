@@ -14,14 +14,14 @@ from typing import IO, Annotated, Any
 import typer
 
 from ultra_asgi import jsonio
-from ultra_asgi.brokers.address import Address
-from ultra_asgi.brokers.batching import MAX_BATCH
-from ultra_asgi.brokers.contract import BrokerError, Message, Queue
-from ultra_asgi.brokers.documents import JSON, new_id, to_message
-from ultra_asgi.brokers.registry import queue_name, queue_type
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.batching import MAX_BATCH
+from ultra_asgi.connectors.brokers.contract import BrokerError, Message, Queue
+from ultra_asgi.connectors.brokers.documents import JSON, new_id, to_message
+from ultra_asgi.connectors.brokers.registry import queue_name, queue_type
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
-from ultra_asgi.queues.dead_letters import DeadLetters
-from ultra_asgi.steps.secrets import expand_secrets
+from ultra_asgi.messaging.dead_letters import DeadLetters
+from ultra_asgi.settings.variables import expand_variables
 
 MAX_BATCH_BYTES = 4 << 20
 
@@ -117,7 +117,7 @@ def _on_queue(
     url: str, name: str, action: Callable[[Queue[Any]], Awaitable[None]], if_absent: list[Any] | None = None
 ) -> None:
     """With `if_absent`, a file or folder that is not there stays so: it may be a slip of the hand, or of the folder."""
-    address = Address(expand_secrets(url))
+    address = Address(expand_variables(url))
     name = queue_name(address, name)
     if if_absent is not None and address.is_local and not os.path.exists(address.path):
         print(f"{address.path} does not exist yet", file=sys.stderr)

@@ -15,15 +15,15 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
+from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.cli.edits import Stamps, stamps
 from ultra_asgi.cli.loading import arguments_for, pipeline_files, task_of
 from ultra_asgi.cli.site import Site, free_path
 from ultra_asgi.errors import DefinitionError, UltraError
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.fingerprints import files_of
-from ultra_asgi.tasks.lifespan import close_all
-from ultra_asgi.tasks.task import UltraTask
-from ultra_asgi.threads import in_thread
+from ultra_asgi.serving.lifespan import close_all
+from ultra_asgi.serving.task import UltraTask
 
 logger = logging.getLogger("ultra_asgi")
 

@@ -16,8 +16,8 @@ from ultra_asgi.cli.cases import Case, Search
 from ultra_asgi.cli.loading import Kinds, Params, note
 from ultra_asgi.cli.previewing import AsJson, Limit, Show, run_and_close
 from ultra_asgi.cli.reports import print_json, print_report, printable
+from ultra_asgi.engine.model import Node
 from ultra_asgi.errors import DefinitionError, UltraError, suggest
-from ultra_asgi.graph.model import Node
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview import Preview
 from ultra_asgi.preview.preview import DEFAULT_LIMIT
@@ -77,7 +77,7 @@ def _prepared(case: Case, allowed: Collection[str]) -> Pipeline:
 
     def prepared(node: Node) -> Node:
         if checks_signature(node) and node.name != case.step:  # It passed, but its time has run out since.
-            return node.with_attempt(replace(node.attempt, call=lambda request, _: request), None)
+            return node.with_attempt(replace(node.attempt, call=lambda request, _: request))
         return replace(node, options=structs.replace(node.options, preview=True)) if node.name in allowed else node
 
     pipeline = Pipeline.from_graph(replace(graph, nodes={name: prepared(node) for name, node in graph.nodes.items()}))

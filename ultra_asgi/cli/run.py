@@ -16,12 +16,11 @@ import typer
 from ultra_asgi import jsonio
 from ultra_asgi.cli.loading import File, Kinds, Params, load, note
 from ultra_asgi.cli.metrics import MetricsPort, serve_metrics
-from ultra_asgi.document import Binary, Context, Document
+from ultra_asgi.document import Binary, Context, Document, request_in
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake, PipelineError, UltraError, root_cause
-from ultra_asgi.http.response import to_json
 from ultra_asgi.observe.hooks import tracer_provider
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.steps.secrets import hide
+from ultra_asgi.redaction import serving, to_json
 
 _TICK = 0.1
 
@@ -41,9 +40,9 @@ def command(
     out = sys.stdout.buffer
     with redirect_stdout(sys.stderr):  # A step's own `print` must not land among the outputs.
         pipeline = load(file, params, kinds)
-        if pipeline.consumers and input_file is None:
-            from ultra_asgi.queues.headless import run_until_stopped
-            from ultra_asgi.queues.process import run_service
+        if pipeline.triggers and input_file is None:
+            from ultra_asgi.messaging.headless import run_until_stopped
+            from ultra_asgi.messaging.process import run_service
 
             serve_metrics(metrics_port)
             return run_service(run_until_stopped(pipeline, drain))
@@ -51,11 +50,15 @@ def command(
             option = "--drain" if drain else "--metrics-port"
             raise typer.BadParameter("only for a pipeline that begins with `consume`", param_hint=option)
         try:
-            asyncio.run(_run(pipeline, read_inputs(pipeline, input_file), _Printer(out, pipeline.name)))
+            inputs = read_inputs(pipeline, input_file)
+            with serving(request_in(inputs[0]) if len(inputs) == 1 else None):
+                asyncio.run(_run(pipeline, inputs, _Printer(out, pipeline.name)))
         except BrokenPipeError:
             raise
         except Exception as error:
-            note(hide("".join(traceback.format_exception(error)) if show_traceback else _summary(error)))
+            note(
+                pipeline.secrets.hide("".join(traceback.format_exception(error)) if show_traceback else _summary(error))
+            )
             raise typer.Exit(1) from None
 
 
@@ -108,7 +111,7 @@ def _traced(pipeline: Pipeline) -> Iterator[Pipeline]:
         return
     from ultra_asgi.observe.spans import RunSpan
 
-    span = RunSpan(pipeline.name, "INTERNAL", {}, hide)
+    span = RunSpan(pipeline.name, "INTERNAL", {}, pipeline.secrets.hide)
     try:
         with span:
             yield pipeline.observed(None, traced=True)

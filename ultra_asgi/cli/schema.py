@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from ultra_asgi.graph.files.reference import steps_page
-from ultra_asgi.graph.files.schema import file_schema
-from ultra_asgi.steps.registry import built_in_kinds, find_kind, kind_names
+from ultra_asgi.definition.reference import steps_page
+from ultra_asgi.definition.schema import file_schema
+from ultra_asgi.steps.contract import KINDS, POLICIES
 
 
 def command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the reference of the steps instead.")] = False,
 ) -> None:
     """Print the JSON Schema of pipeline files."""
-    kinds = built_in_kinds() | {name: kind for name in kind_names() if (kind := find_kind(name))}
-    print(steps_page(kinds) if markdown else json.dumps(file_schema(kinds), indent=2))
+    kinds, policies = KINDS.load(), POLICIES.load()
+    print(steps_page(kinds, policies) if markdown else json.dumps(file_schema(kinds, policies), indent=2))

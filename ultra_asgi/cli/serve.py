@@ -13,8 +13,8 @@ from ultra_asgi.cli.fronts import load_for_front
 from ultra_asgi.cli.loading import Kinds, Params, Paths, note
 from ultra_asgi.cli.metrics import shared_by_children
 from ultra_asgi.cli.site import Site, load_tasks
-from ultra_asgi.tasks.middleware import UltraMiddleware
-from ultra_asgi.tasks.task import UltraTask
+from ultra_asgi.serving.middleware import UltraMiddleware
+from ultra_asgi.serving.task import UltraTask
 
 _WORKER_ARGUMENTS = "ULTRA_SERVE_ARGUMENTS"
 
@@ -39,7 +39,7 @@ class _Arguments(msgspec.Struct):
         return site
 
     def _front(self, task: UltraTask) -> UltraTask:
-        from ultra_asgi.queues.feed.feed import front_for
+        from ultra_asgi.messaging.feed.feed import front_for
 
         return front_for(task, self.feed or "", [each.partition("=")[0] for each in self.params or ()], self.redeliver)
 

@@ -8,10 +8,10 @@ from ultra_asgi.cli.loading import Loader, load_all, note, pipeline_files, task_
 from ultra_asgi.document import Document, inline
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.tasks import openapi
-from ultra_asgi.tasks.metrics import Metrics
-from ultra_asgi.tasks.middleware import UltraMiddleware
-from ultra_asgi.tasks.task import UltraTask
+from ultra_asgi.serving import openapi
+from ultra_asgi.serving.metrics import Metrics
+from ultra_asgi.serving.middleware import UltraMiddleware
+from ultra_asgi.serving.task import UltraTask
 
 OWN_PATHS = {"/healthz": "the health check", "/metrics": "the metrics", "/openapi.json": "the OpenAPI document"}
 

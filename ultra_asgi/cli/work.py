@@ -10,15 +10,16 @@ import typer
 from ultra_asgi.cli.loading import Kinds, Params
 from ultra_asgi.cli.metrics import MetricsPort, serve_metrics, shared_by_children
 from ultra_asgi.cli.site import load_tasks
+from ultra_asgi.definition.files import SUFFIXES
+from ultra_asgi.engine.servable import Servable
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.graph.files import SUFFIXES
-from ultra_asgi.handler import Servable
-from ultra_asgi.queues.feed.feed import feed_address
-from ultra_asgi.queues.process import run_service
-from ultra_asgi.settings import task_settings
+from ultra_asgi.messaging.feed.feed import feed_address
+from ultra_asgi.messaging.process import run_service
+from ultra_asgi.redaction import Secrets
+from ultra_asgi.serving.task import UltraTask
+from ultra_asgi.serving.triggered import task_for
+from ultra_asgi.settings.task import task_settings
 from ultra_asgi.steps.python import find_object
-from ultra_asgi.tasks.task import UltraTask
-from ultra_asgi.tasks.triggered import task_for
 
 
 def command(
@@ -41,11 +42,11 @@ def command(
     if instances is not None and os.name != "posix":
         raise typer.BadParameter("on Windows, start the command once for each instance", param_hint="--instances")
 
-    from ultra_asgi.queues.feed.instances import SUPERVISOR, Supervisor, work_until_stopped
-    from ultra_asgi.queues.feed.worker import Worker
+    from ultra_asgi.messaging.feed.instances import SUPERVISOR, Supervisor, work_until_stopped
+    from ultra_asgi.messaging.feed.worker import Worker
 
     tasks = _tasks(targets, params, kinds)
-    if task_settings({"name": name}).name and len(tasks) > 1:
+    if task_settings({"name": name}, Secrets()).name and len(tasks) > 1:
         raise typer.BadParameter("only one task can have this name", param_hint="--name")
     workers = [Worker(task, address, name) for task in tasks]
     if instances is None or SUPERVISOR in os.environ:

@@ -8,9 +8,10 @@ from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.expressions import syntax as s
 from ultra_asgi.expressions.compiler.program import Evaluate, Program, mistake
 from ultra_asgi.expressions.limits import MAX_NESTING
+from ultra_asgi.settings.conversion import Compiled
 
 
-class Expression:
+class Expression(Compiled):
     """Text is an expression; objects and lists hold expressions; any other value is itself.
 
     A result may share members with the document and the params, which are never changed.

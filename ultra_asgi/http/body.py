@@ -7,8 +7,9 @@ from typing import Any
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.content import learn_parser, parsers
 from ultra_asgi.http.memo import remember
-from ultra_asgi.settings import MAX_DOCUMENT_BODY
 
+MAX_DOCUMENT_BODY = 16 << 20
+MAX_STREAM_BODY = 1 << 30
 CHUNK = 1 << 16
 _GZIP = 16 + zlib.MAX_WBITS
 _INPUT_SLICE = 1 << 14  # zlib copies what follows each member, so many small members in one call are quadratic.

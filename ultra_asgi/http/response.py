@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import msgspec
-
-from ultra_asgi.document import Binary, is_request, without_credentials
+from ultra_asgi.document import Binary, is_request
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.content import charset, media_type
 from ultra_asgi.http.headers import NEVER_SENT, header_name, header_values, meant_fields, status_code
 from ultra_asgi.http.memo import remember
-from ultra_asgi.jsonio import encode, encode_lines
+from ultra_asgi.redaction import to_json
 
 # The status, the header lines, and bytes or a stream. A plain tuple is the cheapest to make.
 Response = tuple[int, list[tuple[Any, Any]], bytes | Binary]
@@ -18,26 +16,6 @@ Response = tuple[int, list[tuple[Any, Any]], bytes | Binary]
 BODILESS = (204, 304)
 _BYTES = (bytes, bytearray, memoryview)
 _CACHED_LENGTHS = 4096
-_COOKIE, _AUTHORIZATION = b'cookie":', b'authorization":'
-
-
-def to_json(value: Any) -> bytes:
-    """Write JSON for a client, without the credentials of any request in it."""
-    text = encode(value)
-    # On short text, `partition` is twice as quick as `find` or `in`.
-    if not (text.partition(_COOKIE)[1] or text.partition(_AUTHORIZATION)[1]):
-        return text
-    plain = msgspec.json.decode(text)
-    cleaned = without_credentials(plain)
-    return text if cleaned == plain else encode(cleaned)
-
-
-def to_json_each(values: list[Any], separator: bytes) -> bytes:
-    """Write each of `values` as `to_json` would, with `separator` after each."""
-    text = encode_lines(values)
-    if _COOKIE in text or _AUTHORIZATION in text:
-        return b"".join([to_json(value) + separator for value in values])
-    return text if separator == b"\n" else text.replace(b"\n", separator)
 
 
 class Responder:

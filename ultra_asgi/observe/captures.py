@@ -24,7 +24,7 @@ from ultra_asgi import jsonio
 from ultra_asgi.errors import UltraError
 from ultra_asgi.observe.keys import KEY_VARIABLE, load_key
 from ultra_asgi.observe.sealing import seal, unseal
-from ultra_asgi.settings import CaptureSettings
+from ultra_asgi.settings.task import CaptureSettings
 
 logger = logging.getLogger("ultra_asgi")
 

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterator
 from contextlib import AsyncExitStack, aclosing, closing
 
+from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.document import Binary
-from ultra_asgi.threads import in_thread
 
 HEAD_BYTES = 8 << 10
 

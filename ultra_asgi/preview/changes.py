@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ultra_asgi.graph.model import Graph, Node
+from ultra_asgi.engine.model import Graph, Node
 from ultra_asgi.preview.digests import digest_of_file
 from ultra_asgi.preview.fingerprints import Fingerprint, is_subpipeline
 from ultra_asgi.preview.records import Digests, RunRecord, StepRecord

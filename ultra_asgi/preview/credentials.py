@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
-from ultra_asgi.document import CREDENTIALS, Binary, is_request, without_credentials
+from ultra_asgi.document import Binary, is_request
 from ultra_asgi.preview.values import as_plain, thaw
-from ultra_asgi.steps.secrets import HIDDEN, MIN_LENGTH, known_secrets
+from ultra_asgi.redaction import CREDENTIALS, HIDDEN, MIN_LENGTH
 
 _MIN_COOKIE_LENGTH = 8  # Beside a session's cookie are ones like `theme=dark`, whose values are ordinary words.
 
 
 class Secrets:
-    def __init__(self, requests: Iterable[Mapping[Any, Any]]) -> None:
-        found = {*known_secrets(), *(text for request in requests for text in _credentials(request))}
+    def __init__(self, known: Iterable[str], requests: list[Mapping[Any, Any]]) -> None:
+        found = {*known, *(text for request in requests for text in _credentials(request))}
         self._texts = sorted(found, key=len, reverse=True)
         self._data = [text.encode(errors="surrogatepass") for text in self._texts]
         self._signs = [*self._data, *(name.encode() for name in CREDENTIALS)]
@@ -50,7 +50,7 @@ class Secrets:
             for secret in self._data:
                 value = value.replace(secret, HIDDEN.encode())
         elif isinstance(value, dict):
-            names = value if CREDENTIALS.isdisjoint(value) else without_credentials(dict.fromkeys(value), depth)
+            names = [name for name in value if name not in CREDENTIALS or not is_request(value)]
             return {self.conceal(name): self.conceal(value[name], depth + 1) for name in names}
         elif kind in (list, tuple, set, frozenset):
             return kind(self.conceal(member, depth + 1) for member in value)

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from ultra_asgi.graph.child import Child
-from ultra_asgi.graph.definition import Options
-from ultra_asgi.graph.model import Graph, Node
+from ultra_asgi.definition.model import Options
+from ultra_asgi.engine.model import Graph, Node
 from ultra_asgi.preview.digests import digest, digest_of_file
 from ultra_asgi.preview.functions import Functions
 from ultra_asgi.preview.modules import Modules
 from ultra_asgi.preview.records import Digests
+from ultra_asgi.steps.child import Child
+from ultra_asgi.steps.contract import POLICIES
 from ultra_asgi.steps.python import Python
 
 _FIND_FILES = ("file_reader", "sql")
@@ -138,7 +139,8 @@ def _settings(node: Node) -> Any:
     action = node.attempt
     environment = [os.environ.get(name) for name in sorted(_VARIABLE.findall(repr(node.given)))]
     options = structs.replace(node.options, description="")
-    return node.kind, settings, options, environment, action.shape, action.gives, action.input_schema
+    policies = [(name, node.given[name]) for name in POLICIES.names() if name in node.given]
+    return node.kind, settings, options, policies, environment, action.shape, action.gives, action.input_schema
 
 
 def _routes(graph: Graph, node: Node) -> Any:

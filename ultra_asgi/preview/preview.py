@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from ultra_asgi.engine.model import Graph
 from ultra_asgi.errors import DefinitionError, suggest
-from ultra_asgi.graph.model import Graph
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.changes import feeders, why_all_run
 from ultra_asgi.preview.records import RunRecord

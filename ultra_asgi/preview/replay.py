@@ -11,11 +11,10 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from ultra_asgi.definition.model import ERROR
 from ultra_asgi.document import Binary, Document
+from ultra_asgi.engine.model import Graph, Node
 from ultra_asgi.errors import HTTPError
-from ultra_asgi.graph.calls import as_async, as_batches
-from ultra_asgi.graph.model import ERROR, Graph, Node
-from ultra_asgi.graph.policies import guarded
 from ultra_asgi.preview.binaries import HEAD_BYTES, peek
 from ultra_asgi.preview.fingerprints import functions_of
 from ultra_asgi.preview.records import Call
@@ -24,6 +23,7 @@ from ultra_asgi.preview.stand_ins import giving, silent
 from ultra_asgi.preview.tracks import Track, first_of, has_binary
 from ultra_asgi.preview.values import thawed
 from ultra_asgi.steps.contract import Action, Failed, Gatherer
+from ultra_asgi.steps.contract.calls import as_async, as_batches
 
 Batches = AsyncGenerator[Any, None]
 Event = tuple[str, list[Document] | None]
@@ -75,7 +75,7 @@ class Replay:
         if node.child is None or node.attempt.with_child is None or (roles := role.inner) is None:
             return node.action
         child = node.child.wrapped(lambda each, _: self._inner(track, each, roles[each.name]))
-        return guarded(node.attempt.with_child(child), node.options)
+        return node.with_child(child).action
 
     def _inner(self, track: Track, node: Node, role: Role) -> Action:
         action = self._permitted(track, node, role)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ultra_asgi.definition.model import ERROR
 from ultra_asgi.document import Binary, Document
-from ultra_asgi.graph.model import ERROR
 from ultra_asgi.http.problems import failure_output
 from ultra_asgi.http.response import Responder
 from ultra_asgi.preview.report import Report, Response, Status, StepReport

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import UNSET
 
-from ultra_asgi.graph.model import ERROR, Edge, Graph, Node
+from ultra_asgi.definition.model import ERROR
+from ultra_asgi.engine.model import Edge, Graph, Node
 from ultra_asgi.preview.fingerprints import is_subpipeline
 
 _HOW = "add `preview: true` to run it, or a `sample` to stand in for it"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from ultra_asgi.graph.model import Graph
+from ultra_asgi.engine.model import Graph
 from ultra_asgi.preview.credentials import Secrets
 from ultra_asgi.preview.digests import digest
 from ultra_asgi.preview.records import RunParamsRecord

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ultra_asgi.document import Binary, Document, is_request
+from ultra_asgi.document.copies import copy, spool
 from ultra_asgi.errors import HTTPError
-from ultra_asgi.graph.runtime.copies import copy, spool
 from ultra_asgi.http.content import parse_content
 from ultra_asgi.jsonio import encode
 from ultra_asgi.pipeline import Pipeline

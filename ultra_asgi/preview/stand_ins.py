@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from ultra_asgi.document import Binary, Document
-from ultra_asgi.graph.model import OTHERWISE
-from ultra_asgi.graph.runtime.copies import copy
+from ultra_asgi.document.copies import copy
 from ultra_asgi.jsonio import encode
 from ultra_asgi.steps.contract import Action, Gatherer
+from ultra_asgi.steps.contract.action import OTHERWISE
 
 
 def silent(action: Action) -> Action:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ultra_asgi.definition.model import ERROR
 from ultra_asgi.document import Binary
+from ultra_asgi.engine.model import Graph, Node
 from ultra_asgi.expressions import Path, path_text
-from ultra_asgi.graph.model import ERROR, Graph, Node
 from ultra_asgi.preview.changes import feeders
 from ultra_asgi.preview.matching import propose
 from ultra_asgi.preview.report import Report

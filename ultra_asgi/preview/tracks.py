@@ -10,9 +10,9 @@ from time import perf_counter
 from typing import Any
 
 from ultra_asgi.document import Binary, Document
+from ultra_asgi.document.copies import copy
+from ultra_asgi.engine.model import Node
 from ultra_asgi.errors import PipelineError
-from ultra_asgi.graph.model import Node
-from ultra_asgi.graph.runtime.copies import copy
 from ultra_asgi.observe.hooks import on_fallback
 from ultra_asgi.preview.digests import digest_of_file
 from ultra_asgi.preview.fingerprints import functions_of

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from msgspec import msgpack
 
+from ultra_asgi.definition.model import ERROR
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.errors import PipelineError
-from ultra_asgi.graph.model import ERROR
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.binaries import peek
 from ultra_asgi.preview.changes import FAILED_BEFORE, feeders, why_it_runs
@@ -28,9 +28,9 @@ class Trial:
     def __init__(self, pipeline: Pipeline, sample: Sample, limit: int, left_out: Collection[str]) -> None:
         self.pipeline = pipeline
         self.sample = sample
-        self.secrets = Secrets(sample.requests)
+        self.secrets = Secrets(pipeline.secrets.texts, sample.requests)
         self.fingerprints = Fingerprints(pipeline.graph)
-        self.entry = pipeline.graph.open_input or next(iter(pipeline.consumers), None)
+        self.entry = pipeline.graph.open_input or next(iter(pipeline.triggers), None)
         self.tracks: dict[str, Track] = {}
         self.outputs: list[Document] = []
         self.error: PipelineError | None = None
@@ -45,7 +45,7 @@ class Trial:
         self._last = last.steps if last else {}
         self.run_params = RunParams(graph, last.run_params if last else None, self.secrets)
         for name, role in cast(graph, Leave(), self._left_out).items():
-            if name in self.pipeline.consumers and role.part == "sample" and self.sample.is_given:
+            if name in self.pipeline.triggers and role.part == "sample" and self.sample.is_given:
                 role = Role()
             edges = [edge for edge in graph.inlets[name] if edge.route != ERROR]
             before = [self.tracks[each] for edge in edges for each in edge.connection.sources]

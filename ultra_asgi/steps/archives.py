@@ -13,14 +13,14 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.document import Binary
 from ultra_asgi.errors import HTTPError
-from ultra_asgi.settings import MAX_STREAM_BODY
+from ultra_asgi.formats.reading import too_large
+from ultra_asgi.http.body import MAX_STREAM_BODY
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.files import type_of
-from ultra_asgi.steps.formats.reading import too_large
 from ultra_asgi.steps.uploads import files
-from ultra_asgi.threads import in_thread
 
 MAX_DIRECTORY = 4 << 20
 _BLOCK = 1 << 18

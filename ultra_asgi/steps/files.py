@@ -13,11 +13,11 @@ from typing import Annotated, Any, BinaryIO, Literal
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.places import Place
-from ultra_asgi.threads import in_thread
 
 _BLOCK = 1 << 18
 _WRITE_BLOCK = 1 << 20
@@ -45,6 +45,8 @@ class FileReader(Step):
       path: data/prices.csv
     ```
     """
+
+    is_source = True
 
     path: FilePath
     root: Root = None

@@ -10,8 +10,8 @@ from msgspec import Meta
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.errors import DefinitionError, HTTPError
 from ultra_asgi.expressions import Expression, Path, quote, to_text
+from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
-from ultra_asgi.steps.conversion import unknown_params
 
 _MAY_BE_EXPRESSION = re.compile(r"""[$'"`]|\b_\w""")
 _MUST_BE_EXPRESSION = re.compile(r"""^`|['"] *\+|\+ *['"]|\$\{""")
@@ -40,13 +40,13 @@ class Fail(Step):
             raise HTTPError(status, to_text(message.evaluate(document, params)))
 
         if self.when is None:
-            return Action(fail, second="params", takes="any", pure=True, reads=message.reads)
+            return Action(fail, second="params", takes="any", pure=True, reads=message.reads, chooses_errors=True)
         holds = self.when.holds
 
         def guard(document: Document, params: Mapping[str, Any]) -> Document:
             return fail(document, params) if holds(document, params) else document
 
-        return Action(guard, second="params", pure=True, passes=True)
+        return Action(guard, second="params", pure=True, passes=True, chooses_errors=True)
 
     def _expression(self, setup: Setup) -> Expression:
         if _MAY_BE_EXPRESSION.search(self.message):

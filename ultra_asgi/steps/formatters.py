@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from ultra_asgi.errors import suggest
+from ultra_asgi.formats.csv_writer import CsvStyle, CsvWriter, Quoting
+from ultra_asgi.formats.json_writer import JsonArrayWriter, JsonLinesWriter
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
-from ultra_asgi.steps.formats.csv_writer import CsvStyle, CsvWriter, Quoting
-from ultra_asgi.steps.formats.json_writer import JsonArrayWriter, JsonLinesWriter
 from ultra_asgi.steps.spellings import characters, codec, column_names
 
 _NEWLINES = {"crlf": "\r\n", "lf": "\n", "cr": "\r"}
@@ -38,7 +38,7 @@ class CsvFormatter(Step):
     delimiter: Annotated[str, Meta(min_length=1, description="The character between cells.")] = ","
     charset: Annotated[str, Meta(description="The text's encoding.")] = "utf-8"
     header: Annotated[bool | list[str], Meta(description="Whether the first row holds the names.")] = True
-    columns: Annotated[list[str], Meta(description="The fields to write. By default the first document's.")] = []  # noqa: RUF012
+    columns: Annotated[list[str], Meta(description="The fields to write. By default the first document's.")] = []
     quoting: Annotated[Quoting, Meta(description="Which cells get quotes.")] = "minimal"
     quote: Annotated[str, Meta(min_length=1, description="The character around a cell.")] = '"'
     escape: Annotated[str | None, Meta(description="What goes before a delimiter where `quoting` is none.")] = None
@@ -113,7 +113,7 @@ class XmlFormatter(Step):
     element: Annotated[str, Meta(description="The element around each document.")] = "document"
 
     def build(self, setup: Setup) -> Action:
-        from ultra_asgi.steps.formats.xml_writer import XmlWriter, xml_name
+        from ultra_asgi.formats.xml_writer import XmlWriter, xml_name
 
         for setting, name in (("root", self.root), ("element", self.element)):
             if name is not None and name != xml_name(name):

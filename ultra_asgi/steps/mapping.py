@@ -10,6 +10,7 @@ from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, Path
 from ultra_asgi.expressions.combined import compile_filter, compile_mapping, compile_routes
 from ultra_asgi.steps.contract import Action, Setup, Step, step
+from ultra_asgi.steps.contract.action import Shares
 
 NullSafe = Annotated[bool, Meta(description="Give null for a missing field, instead of failing.")]
 
@@ -37,13 +38,16 @@ class Mapper(Step):
         drop = [path for at, text in enumerate(texts) if (path := _path(text, setup, "drop", at))]
         mapping = compile_mapping(rows, drop, self.pass_through or bool(drop and not rows), self.null_safe, self.spread)
         evaluate, root = mapping.evaluate, self.root
+        shares: Shares = "params" if any(value.params for _, value in rows) else "input"
         if root is None or not root.keys:
-            return Action(evaluate, second="params", pure=True, reads=mapping.reads)
+            return Action(
+                evaluate, second="params", pure=True, reads=mapping.reads, shares=shares, status=_status(rows)
+            )
 
         def map_inside(document: Document, params: Mapping[str, Any]) -> Document:
             return root.update(document, lambda value: evaluate(value, params))
 
-        return Action(map_inside, second="params", pure=True)
+        return Action(map_inside, second="params", pure=True, shares=shares)
 
 
 @step("filter")
@@ -61,6 +65,8 @@ class Filter(Step):
 @step("router")
 class Router(Step):
     """Send each document along the routes whose expressions are true, or else along `otherwise`."""
+
+    has_routes = True
 
     routes: Annotated[dict[str, Expression], Meta(description="Each route's name, with its condition.")]
     first_match: Annotated[bool, Meta(description="Take only the first route that matches.")] = False
@@ -132,6 +138,13 @@ class Conditional(Step):
             return output
 
         return Action(apply, second="params", pure=True)
+
+
+def _status(rows: list[tuple[Path, Expression]]) -> int | None:
+    """Give the status that is written as a number, beside `content`."""
+    values = {target.keys[0]: value.source for target, value in rows if target.keys}
+    status = values.get("status")
+    return status if "content" in values and type(status) is int and 200 <= status <= 599 else None
 
 
 def _rows(given: Mapping[str, Expression], setup: Setup, *where: str | int) -> list[tuple[Path, Expression]]:

@@ -7,12 +7,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from ultra_asgi.document import Binary
+from ultra_asgi.formats.csv_reader import MAX_ROW, CsvOptions, CsvReader
+from ultra_asgi.formats.json_reader import JsonReader
+from ultra_asgi.formats.reading import Batch, Reader
+from ultra_asgi.formats.xml_reader import XmlReader
 from ultra_asgi.http.content import charset, media_type
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-from ultra_asgi.steps.formats.csv_reader import MAX_ROW, CsvOptions, CsvReader
-from ultra_asgi.steps.formats.json_reader import JsonReader
-from ultra_asgi.steps.formats.reading import Batch, Reader
-from ultra_asgi.steps.formats.xml_reader import XmlReader
 from ultra_asgi.steps.spellings import characters, codec, column_names
 from ultra_asgi.steps.uploads import MAX_HELD, content_type, fed, files
 
@@ -47,7 +47,7 @@ class CsvParser(Step):
     header: Annotated[
         bool | list[str] | None, Meta(description="Whether a row holds the names. By default, unless `columns` does.")
     ] = None
-    columns: Annotated[list[str], Meta(description="The names to use, in order.")] = []  # noqa: RUF012
+    columns: Annotated[list[str], Meta(description="The names to use, in order.")] = []
     quote: Annotated[str | None, Meta(description="The character around a cell; null for none.")] = '"'
     escape: Annotated[str | None, Meta(description="A character that makes the next one plain text.")] = None
     skip_lines: Annotated[
@@ -108,7 +108,7 @@ class XmlParser(Step):
     """
 
     element: Annotated[str | None, Meta(description="The name of the elements to stream, at any depth.")] = None
-    lists: Annotated[list[str], Meta(description="Elements that give a list even where there is one.")] = []  # noqa: RUF012
+    lists: Annotated[list[str], Meta(description="Elements that give a list even where there is one.")] = []
     max_document: MaxDocument = MAX_HELD
 
     def build(self, setup: Setup) -> Action:

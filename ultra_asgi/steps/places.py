@@ -9,9 +9,9 @@ from typing import Any
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError, HTTPError
 from ultra_asgi.expressions import Expression, quote, to_text, type_name
+from ultra_asgi.settings.conversion import unknown_params
+from ultra_asgi.settings.variables import expand_variables
 from ultra_asgi.steps.contract import Setup
-from ultra_asgi.steps.conversion import unknown_params
-from ultra_asgi.steps.secrets import expand_secrets
 
 _EXPRESSION = re.compile(r"""[$'"`(]|_\w+\s*(?:[+?|]|$)|_\w+\.\w+\(|[\w.]+\(.*\$|.*\+\s*['"$]""")
 _MISPLACED_VALUE = re.compile(r"[/{]\$(?!\{)|\$\{(?![A-Z_][A-Z0-9_]*\})")
@@ -22,7 +22,7 @@ _OF_THE_APP = re.compile(
 
 class Place:
     def __init__(self, setup: Setup, path: str, root: str | None) -> None:
-        self._root = Path(os.path.realpath(setup.folder / expand_secrets(root or ".")))
+        self._root = Path(os.path.realpath(setup.folder / expand_variables(root or ".", setup.secrets)))
         self._path = _expression(setup, path)
         self.is_from_data = self._path.reads != frozenset()
         self._guards_app = root is None and self.is_from_data
@@ -65,7 +65,7 @@ def _expression(setup: Setup, path: str) -> Expression:
         if _MISPLACED_VALUE.search(path):
             setup.mistake("to put a value in a path, write an expression: \"'out/' + $name\"", "path")
             return Expression(quote("_"))
-        return Expression(quote(expand_secrets(path)))
+        return Expression(quote(expand_variables(path, setup.secrets)))
     try:
         expression = Expression(path)
         if unknown := unknown_params(expression, setup.params):

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.bytecode import fields_read
+from ultra_asgi._runtime.local_modules import import_beside
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import Path
-from ultra_asgi.fields_read import fields_read
-from ultra_asgi.steps.beside import import_beside
 from ultra_asgi.steps.contract import Action, Setup, Step, function_action, step
 from ultra_asgi.steps.models import as_document, declared_input
 from ultra_asgi.steps.problems import required, schema_at
@@ -56,7 +56,7 @@ class Python(Step):
         convert = declared.convert
         call = _adapted(action, (lambda document: convert(take(document))) if take else convert)
         schema = declared.schema and schema_at(self.input, declared.schema)
-        return replace(action, call=call, takes="document", input_schema=schema)
+        return replace(action, call=call, takes="document", input_schema=schema, checks_input=True)
 
 
 def find_function(reference: Any, folder: FilePath) -> Callable[..., Any]:

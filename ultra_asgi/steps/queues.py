@@ -7,19 +7,17 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
-from ultra_asgi.brokers.address import Address
-from ultra_asgi.brokers.batching import Batcher
-from ultra_asgi.brokers.contract import Message, TooLarge
-from ultra_asgi.brokers.documents import JSON, own_headers, to_message
-from ultra_asgi.brokers.registry import keys_type, queue_name, queue_type
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.batching import Batcher
+from ultra_asgi.connectors.brokers.contract import Message, TooLarge
+from ultra_asgi.connectors.brokers.documents import JSON, own_headers, to_message
+from ultra_asgi.connectors.brokers.registry import keys_type, queue_name, queue_type
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake, suggest
 from ultra_asgi.expressions import Expression, to_text
-from ultra_asgi.http.body import Meter
+from ultra_asgi.http.body import MAX_DOCUMENT_BODY, Meter
 from ultra_asgi.observe.hooks import trace_headers
-from ultra_asgi.settings import MAX_DOCUMENT_BODY, expand_variables
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-from ultra_asgi.steps.secrets import expand_secrets
 
 YEAR = 365 * 24 * 3600
 
@@ -35,7 +33,7 @@ class _OnQueue(Step, kw_only=True):
         try:
             queue_type(address := _address(self._url(setup), setup))
             setting = "queue"
-            return address, queue_name(address, expand_variables(_text(self.queue, setup)))
+            return address, queue_name(address, setup.text(self.queue))
         except DefinitionError as error:
             raise DefinitionError(Mistake(str(error), setting)) from None
 
@@ -43,7 +41,7 @@ class _OnQueue(Step, kw_only=True):
         if (self.url is None) == (self.account is None):
             raise DefinitionError("give either `url`, such as sqlite:///queue.db, or `account`")
         if self.account is None:
-            return expand_secrets(_text(self.url or "", setup))
+            return setup.text(self.url or "")
         if self.account not in setup.accounts:
             raise DefinitionError(f'no account "{self.account}"{suggest(self.account, setup.accounts)}')
         if not isinstance(url := setup.accounts[self.account].get("url"), str):
@@ -61,11 +59,6 @@ def _address(url: str, setup: Setup) -> Address:
     return beside
 
 
-def _text(setting: str, setup: Setup) -> str:
-    """Read `_name` as a param."""
-    return str(setup.params[setting[1:]]) if setting.startswith("_") and setting[1:] in setup.params else setting
-
-
 @step("consume")
 class Consume(_OnQueue, kw_only=True):
     """Run the pipeline once for each message of a queue, and acknowledge the message when the run has ended well.
@@ -78,6 +71,8 @@ class Consume(_OnQueue, kw_only=True):
       dedupe_key: $content.id
     ```
     """
+
+    is_source = True
 
     attempts: Annotated[int, Meta(ge=1, description="Runs before a message becomes a dead letter.")] = 5
     delay: Annotated[float, Meta(ge=0, le=YEAR, description="Seconds before the first retry.")] = 1.0
@@ -94,7 +89,7 @@ class Consume(_OnQueue, kw_only=True):
     def build(self, setup: Setup) -> Action:
         address, queue = self.place(setup)
         source = Source(self, address, queue, self._key_store(address, setup))
-        return Action(lambda document: document, pure=True, passes=True, consumer=source)
+        return Action(lambda document: document, pure=True, passes=True, trigger=source)
 
     def _key_store(self, address: Address, setup: Setup) -> Address | None:
         if self.dedupe_key is None:
@@ -102,7 +97,7 @@ class Consume(_OnQueue, kw_only=True):
                 setup.mistake("`dedupe_store` does nothing without `dedupe_key`", "dedupe_store")
             return None
         try:
-            store = _address(expand_secrets(_text(self.dedupe_store, setup)), setup) if self.dedupe_store else address
+            store = _address(setup.text(self.dedupe_store), setup) if self.dedupe_store else address
             keys_type(store)
         except DefinitionError as error:
             setup.mistake(str(error), "dedupe_store" if self.dedupe_store else "dedupe_key")
@@ -135,7 +130,7 @@ class Publish(_OnQueue, kw_only=True):
     """
 
     content: Annotated[Expression | None, Meta(description="The body, instead of the document's own.")] = None
-    headers: Annotated[dict[str, Expression], Meta(description="More headers: a name and an expression.")] = {}  # noqa: RUF012
+    headers: Annotated[dict[str, Expression], Meta(description="More headers: a name and an expression.")] = {}
     message_id: Annotated[Expression | None, Meta(description="The message's id. By default, a new one.")] = None
 
     def build(self, setup: Setup) -> Action:
@@ -151,7 +146,7 @@ class Publish(_OnQueue, kw_only=True):
                 raise HTTPError(413, str(error)) from None
             return document
 
-        return Action(publish, mode="async", second="params", takes="any", mutates=False)
+        return Action(publish, mode="async", second="params", takes="any", mutates=False, span_kind="PRODUCER")
 
     def _message(self, document: Document, params: Mapping[str, Any]) -> Message:
         content, headers = document, {}

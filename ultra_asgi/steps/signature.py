@@ -12,8 +12,9 @@ from msgspec import Meta, structs
 
 from ultra_asgi.document import Context, Document
 from ultra_asgi.errors import DefinitionError, HTTPError
+from ultra_asgi.redaction import Secrets
+from ultra_asgi.settings.variables import expand_variables
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-from ultra_asgi.steps.secrets import expand_secrets, remember
 
 _SCHEMES: dict[str, dict[str, str]] = {
     "github": {"header": "x-hub-signature-256", "prefix": "sha256="},
@@ -81,13 +82,21 @@ class VerifySignature(Step):
         if not settings.header:
             setup.mistake("say which `header` holds the signature, or name a `scheme`")
         verifier = _Verifier(settings, settings._keys(setup), settings._payload_parts(setup))
-        return Action(verifier.verify, second="context", writes=False, mutates=False, passes=True, needs_raw_body=True)
+        return Action(
+            verifier.verify,
+            second="context",
+            writes=False,
+            mutates=False,
+            passes=True,
+            needs_raw_body=True,
+            expires=True,
+        )
 
     def _keys(self, setup: Setup) -> list[bytes]:
         keys = []
         for index, given in enumerate([self.secrets] if isinstance(self.secrets, str) else self.secrets or [""]):
             try:
-                keys.append(_key(given, self.secret_encoding or "text"))
+                keys.append(_key(given, self.secret_encoding or "text", setup.secrets))
             except DefinitionError as error:
                 setup.mistake(str(error), "secrets", *([index] if isinstance(self.secrets, list) else []))
         return keys
@@ -106,10 +115,10 @@ class VerifySignature(Step):
         return parts
 
 
-def _key(given: str, encoding: str) -> bytes:
+def _key(given: str, encoding: str, secrets: Secrets) -> bytes:
     if re.fullmatch(r"\$[A-Za-z_]\w*", given) or "${" in re.sub(r"\$\{[A-Za-z_]\w*\}", "", given):
         raise DefinitionError("write a variable as ${NAME}, with no spaces or default; this text would be the secret")
-    remember(secret := expand_secrets(given).strip())
+    secret = expand_variables(given, secrets, "secret").strip()
     key = secret.encode() if encoding == "text" else _decoded(secret.removeprefix("whsec_"), encoding)
     if not key:
         raise DefinitionError(f"a secret must be {encoding} that is not empty")

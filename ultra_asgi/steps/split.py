@@ -26,7 +26,7 @@ class Split(Step):
     """
 
     path: Annotated[Path, Meta(description="Where the list is. With `[*]`, the lists in each item.")] = Path("$")
-    keep: Annotated[list[Path], Meta(description="Paths whose values each document gets too.")] = []  # noqa: RUF012
+    keep: Annotated[list[Path], Meta(description="Paths whose values each document gets too.")] = []
     keep_nulls: Annotated[bool, Meta(description="Whether a `keep` that is null or missing is added.")] = False
     keep_scalars: Annotated[
         bool, Meta(description="Add the fields around the list, other than objects and lists, to each document.")

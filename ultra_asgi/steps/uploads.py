@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ultra_asgi.document import Binary
 from ultra_asgi.errors import HTTPError
+from ultra_asgi.formats.reading import too_large
 from ultra_asgi.http.content import media_type
-from ultra_asgi.steps.formats.reading import too_large
 
 if TYPE_CHECKING:
-    from ultra_asgi.steps.formats.multipart import Event, Part
+    from ultra_asgi.formats.multipart import Event, Part
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ async def read_whole(binary: Binary, limit: int, what: str, setting: str) -> byt
 
 async def parts(binary: Binary, max_parts: int = MAX_PARTS) -> AsyncGenerator[tuple["Part", Binary], None]:
     """Give each part with its body. What is unread of one is passed over once the next is asked for."""
-    from ultra_asgi.steps.formats.multipart import MultipartReader, Part
+    from ultra_asgi.formats.multipart import MultipartReader, Part
 
     if not is_multipart(binary):
         raise HTTPError(415, f'expected a multipart body, not "{media_type(content_type(binary))[:80]}"')

@@ -8,9 +8,8 @@ from typing import Annotated, Any, NoReturn
 from msgspec import Meta
 
 from ultra_asgi import jsonio
-from ultra_asgi.errors import DefinitionError, HTTPError, suggest
+from ultra_asgi.errors import DefinitionError, HTTPError, needs_extra, suggest
 from ultra_asgi.expressions import Path
-from ultra_asgi.extras import needs_extra
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.problems import Problem, required, schema_at, unprocessable
 
@@ -78,7 +77,13 @@ class Validate(Step):
             return document
 
         return Action(
-            validate, pure=True, passes=True, reads=path.reads, input_schema=schema_at(path, schema), files=files
+            validate,
+            pure=True,
+            passes=True,
+            reads=path.reads,
+            input_schema=schema_at(path, schema),
+            files=files,
+            checks_input=True,
         )
 
 

@@ -13,7 +13,7 @@ from ultra_asgi import jsonio
 from ultra_asgi.document import Binary, Document, is_request
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.content import FORM, charset, is_json, media_type, parse_content
-from ultra_asgi.http.response import to_json
+from ultra_asgi.redaction import to_json
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.uploads import MAX_HELD, MAX_PARTS, content_type, no_file, parts, read_whole
 
@@ -123,7 +123,7 @@ class MultipartParser(Step):
     max_size: Annotated[int, Meta(ge=0, description="Bytes in a part that is held whole.")] = MAX_HELD
 
     def build(self, setup: Setup) -> Action:
-        import_module("ultra_asgi.steps.formats.multipart")  # A missing extra shows at load.
+        import_module("ultra_asgi.formats.multipart")  # A missing extra shows at load.
         documents = Action(self._documents, "batches", "async", takes="binary", writes=False, mutates=False)
         return replace(documents, call=self._files, gives="binary", for_documents=documents)
 

@@ -12,11 +12,11 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from ultra_asgi.definition.files import read_text
+from ultra_asgi.definition.files.reader import is_json
+from ultra_asgi.definition.model import Place
 from ultra_asgi.errors import DefinitionError, HTTPError
 from ultra_asgi.expressions import Path, path_text
-from ultra_asgi.graph.definition import Place
-from ultra_asgi.graph.files import read_text
-from ultra_asgi.graph.files.reader import is_json
 from ultra_asgi.studio.rewriting import Rewriter
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import astuple
 
+from ultra_asgi.engine.model import Node
 from ultra_asgi.expressions import Expression, syntax
-from ultra_asgi.graph.model import Node
 from ultra_asgi.preview.schemas import Shape, shape_of
 from ultra_asgi.steps.mapping import Mapper
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ultra_asgi.graph.load import Kinds
-from ultra_asgi.imports import read_definition
+from ultra_asgi.definition.importers import read_definition
+from ultra_asgi.engine.building import Kinds
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.modules import is_in_project
 from ultra_asgi.studio.drafts import Change, drafted

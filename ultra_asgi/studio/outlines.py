@@ -11,14 +11,14 @@ from http.client import responses
 from pathlib import Path
 from typing import Any
 
+from ultra_asgi.definition.files.reader import MAX_JSON_BYTES
+from ultra_asgi.definition.model import ERROR
+from ultra_asgi.engine.model import Graph, Node, edges
 from ultra_asgi.errors import Mistake
-from ultra_asgi.graph.files.reader import MAX_JSON_BYTES
-from ultra_asgi.graph.model import ERROR, Graph, Node, edges
 from ultra_asgi.preview import Report
 from ultra_asgi.preview.schemas import as_json, shape_of
 from ultra_asgi.preview.suggestions import suggestion_for
 from ultra_asgi.steps.mapping import Mapper
-from ultra_asgi.steps.secrets import hide
 from ultra_asgi.studio.drafts import Row, rows_of
 
 MAX_MISTAKES = 100
@@ -90,8 +90,8 @@ def shown_mistakes(mistakes: Sequence[Mistake], file: Path, folder: Path) -> lis
             "file": os.path.relpath(mistake.file or file, folder),
             "line": mistake.line,
             "where": mistake.where,
-            "message": hide(mistake.message),
-            "excerpt": hide(line[0]).strip()[:_LONGEST_EXCERPT] if line else None,
+            "message": mistake.message,
+            "excerpt": line[0].strip()[:_LONGEST_EXCERPT] if line else None,
         }
 
     return [shown(each) for each in mistakes[:MAX_MISTAKES]]

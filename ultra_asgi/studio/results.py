@@ -2,14 +2,14 @@
 
 import json
 
-from ultra_asgi.document import CREDENTIALS, Document, is_request
+from ultra_asgi.document import Document, is_request
+from ultra_asgi.engine.model import Graph
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, ExpressionError, Path
-from ultra_asgi.graph.model import Graph
 from ultra_asgi.preview.schemas import as_json
-from ultra_asgi.steps.conversion import unknown_params
+from ultra_asgi.redaction import CREDENTIALS
+from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.mapping import Mapper
-from ultra_asgi.steps.secrets import hide
 from ultra_asgi.studio.drafts import setting_of
 
 _LONGEST = 1000
@@ -31,7 +31,7 @@ def result_of(graph: Graph, mapper: Mapper, documents: list[Document], target: s
         document = documents[0] if documents else {}
         if isinstance(document, dict) and is_request(document) and CREDENTIALS & (expression.reads or set()):
             return {"note": "a preview does not show credentials"}
-        value = hide(json.dumps(as_json(expression.evaluate(document, graph.params)), ensure_ascii=False))
+        value = graph.secrets.hide(json.dumps(as_json(expression.evaluate(document, graph.params)), ensure_ascii=False))
     except (DefinitionError, ExpressionError) as error:
-        return {"error": hide(str(error))}
+        return {"error": graph.secrets.hide(str(error))}
     return {"value": value if len(value) <= _LONGEST else f"{value[:_LONGEST]}…"}

@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
+from ultra_asgi.definition.files import read_text
+from ultra_asgi.definition.files.quoting import quoted
+from ultra_asgi.definition.model import Place
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.graph.definition import Place
-from ultra_asgi.graph.files import read_text
-from ultra_asgi.graph.files.quoting import quoted
 from ultra_asgi.studio.spans import Span, find_spans
 
 _LINE_END = re.compile(r"\r\n?|\n")

@@ -43,7 +43,7 @@ class Sample(msgspec.Struct, forbid_unknown_fields=True):
 
 def takes(pipeline: Pipeline) -> Takes:
     if pipeline.graph.open_input is None:
-        return "document" if pipeline.consumers else "nothing"
+        return "document" if pipeline.triggers else "nothing"
     return "document" if pipeline.task_settings.get("type") == "triggered" and not _is_binary(pipeline) else "request"
 
 

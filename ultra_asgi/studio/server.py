@@ -18,7 +18,6 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from ultra_asgi.errors import DefinitionError, HTTPError, UltraError
-from ultra_asgi.steps.secrets import hide
 from ultra_asgi.studio.calls import CALLS
 from ultra_asgi.studio.guard import Guard
 from ultra_asgi.studio.session import Studio
@@ -109,7 +108,7 @@ def _answer(work: "asyncio.Future[Any]") -> Response:
 
 
 def _problem(status: int, detail: str) -> Response:
-    return _json(status, {"detail": hide(detail)})
+    return _json(status, {"detail": detail})
 
 
 def _json(status: int, value: Any) -> Response:

@@ -7,9 +7,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ultra_asgi.definition.files import SUFFIXES
+from ultra_asgi.engine.model import Graph
 from ultra_asgi.errors import DefinitionError, HTTPError
-from ultra_asgi.graph.files import SUFFIXES
-from ultra_asgi.graph.model import Graph
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview import Preview, Report
 from ultra_asgi.preview.fingerprints import files_of, rewritable_files

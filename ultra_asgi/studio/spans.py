@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from ruamel.yaml import events
 
-from ultra_asgi.graph.files.json_text import TOKEN
-from ultra_asgi.graph.files.yaml_text import yaml_events
+from ultra_asgi.definition.files.json_text import TOKEN
+from ultra_asgi.definition.files.yaml_text import yaml_events
 
 _ANCHOR = re.compile(r"&\S+\s*")
 

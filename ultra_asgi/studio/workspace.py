@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from ultra_asgi.definition.files import SUFFIXES, read_file
+from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.errors import DefinitionError, HTTPError
-from ultra_asgi.graph.files import SUFFIXES, read_file
-from ultra_asgi.imports import read_definition
 
 MAX_FOLDERS = 200
 

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
 
-from ultra_asgi.errors import DefinitionError
+from ultra_asgi.errors import DefinitionError, needs_extra
 from ultra_asgi.expressions.library.table import Callback, define
 from ultra_asgi.expressions.limits import MAX_PATTERN, ExpressionError, check_length
 from ultra_asgi.expressions.operators import ABSENT, find, spread_fields, spread_items
 from ultra_asgi.expressions.paths import Path
 from ultra_asgi.expressions.values import to_text, truthy, type_name
-from ultra_asgi.extras import needs_extra
 
 method = partial(define, "Object")
 Fields = dict[str, Any]

@@ -8,15 +8,15 @@ from typing import Any
 
 from sqlalchemy import text
 
+from ultra_asgi._runtime.resources import Resource
+from ultra_asgi.connectors.sql.pool import Pool, Transaction, clause
+from ultra_asgi.connectors.sql.results import Row, row_maker, spool_rows
+from ultra_asgi.connectors.sql.statements import Statement
+from ultra_asgi.connectors.sql.values import column_converter, parameter_converter
 from ultra_asgi.document import Document
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.expressions import Expression, path_text, type_name
-from ultra_asgi.resources import Resource
-from ultra_asgi.steps.database.pool import Pool, Transaction, clause
-from ultra_asgi.steps.database.results import Row, row_maker, spool_rows
 from ultra_asgi.steps.database.settings import SqlSettings
-from ultra_asgi.steps.database.statements import Statement
-from ultra_asgi.steps.database.values import column_converter, parameter_converter
 
 _CALL = re.compile(r"\w\(")
 _WITH = re.compile(r"(?:\s|--.*|/\*[\s\S]*?\*/)*+with\b", re.IGNORECASE)

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from ultra_asgi.connectors.sql.values import TypeName
 from ultra_asgi.expressions import Expression, Path
 from ultra_asgi.steps.contract import Step
-from ultra_asgi.steps.database.values import TypeName
 
 
 class SqlSettings(Step):

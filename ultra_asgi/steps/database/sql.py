@@ -4,14 +4,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ultra_asgi.connectors.sql.account import DatabaseAccount, is_in_memory, resolve_url
+from ultra_asgi.connectors.sql.statements import Statement, read_statements
+from ultra_asgi.connectors.sql.values import json_schema
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import path_text
-from ultra_asgi.steps.accounts import find_account
 from ultra_asgi.steps.contract import Action, Setup, step
-from ultra_asgi.steps.database.account import DatabaseAccount, is_in_memory, resolve_url
 from ultra_asgi.steps.database.settings import SqlSettings
-from ultra_asgi.steps.database.statements import Statement, read_statements
-from ultra_asgi.steps.database.values import json_schema
 
 
 @step("sql")
@@ -35,12 +34,12 @@ class Sql(SqlSettings):
             self._check_bind(names, setup)
         if self.for_each and self.output != "rows":
             setup.mistake("`for_each` gives `{rows, count}`; leave `output` out", "output")
-        account = find_account(setup, self.account, DatabaseAccount)
+        account = setup.account(self.account, DatabaseAccount)
         if account is None or not statements:
             return Action(lambda document: document, shape="batches" if self.output == "stream" else "one")
 
         url = resolve_url(account, setup.folder)
-        from ultra_asgi.steps.database.pool import open_pool
+        from ultra_asgi.connectors.sql.pool import open_pool
         from ultra_asgi.steps.database.runner import Runner
 
         if (key := (Sql, self.account)) not in setup.shared:
@@ -61,6 +60,7 @@ class Sql(SqlSettings):
             second="params",
             writes=runner.writes or (account.setup is not None and not is_in_memory(url)),
             mutates=False,
+            span_kind="CLIENT",
             input_schema=self._input_schema(names),
             files=(setup.folder / account.setup,) if account.setup else (),
         )

@@ -10,8 +10,8 @@ from msgspec import Meta
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import Expression, Path, path_text
+from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
-from ultra_asgi.steps.conversion import unknown_params
 from ultra_asgi.steps.streams.keys import (
     MAX_DOCUMENTS,
     Evaluate,

@@ -4,9 +4,8 @@ import re
 from functools import partial
 
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.steps.accounts import find_account
+from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Setup, step
-from ultra_asgi.steps.conversion import unknown_params
 from ultra_asgi.steps.web.settings import HttpAccount, HttpSettings
 from ultra_asgi.steps.web.urls import UrlTemplate, url_expression
 
@@ -26,11 +25,11 @@ class Http(HttpSettings):
     """
 
     def build(self, setup: Setup) -> Action:
-        from ultra_asgi.steps.web.pool import open_pool
+        from ultra_asgi.connectors.http.pool import open_pool
         from ultra_asgi.steps.web.requests import Requests
         from ultra_asgi.steps.web.runner import Runner
 
-        account = find_account(setup, self.account, HttpAccount) if self.account else HttpAccount()
+        account = setup.account(self.account, HttpAccount) if self.account else HttpAccount()
         account = account or HttpAccount(url="http://unknown")  # Reported; the other settings can still be checked.
         self._check(account, setup)
         method = (self.method or ("GET" if self.body is None else "POST")).upper()
@@ -50,6 +49,7 @@ class Http(HttpSettings):
             gives="binary" if self.binary else "document",
             writes=method not in ("GET", "HEAD"),
             mutates=False,
+            span_kind="CLIENT",
             host_params=template.host_params(setup.params),
         )
 

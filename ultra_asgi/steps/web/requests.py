@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from ultra_asgi.connectors.http.pool import origin
 from ultra_asgi.document import Document
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.expressions import Expression, type_name
 from ultra_asgi.http.content import FORM, is_json, media_type
 from ultra_asgi.http.headers import NEVER_SENT, OutputError, header_name, header_values
 from ultra_asgi.http.query import parse_query
-from ultra_asgi.http.response import to_json
 from ultra_asgi.observe.hooks import trace_headers
-from ultra_asgi.steps.secrets import remember
-from ultra_asgi.steps.web.pool import origin
+from ultra_asgi.redaction import to_json
 from ultra_asgi.steps.web.settings import HttpAccount, HttpSettings
 from ultra_asgi.steps.web.urls import UrlTemplate, encode_query
 
@@ -131,8 +130,7 @@ def _authorization(account: HttpAccount) -> Headers:
         return _checked({"authorization": f"Bearer {account.token.strip()}"})
     if account.username is None:
         return {}
-    remember(credentials := _basic(account.username, account.password))
-    return {"authorization": credentials}
+    return {"authorization": _basic(account.username, account.password)}
 
 
 def _basic(username: str, password: str) -> str:

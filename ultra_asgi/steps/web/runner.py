@@ -7,16 +7,15 @@ from typing import IO, Any, NamedTuple
 
 import httpx
 
+from ultra_asgi._runtime.resources import Resource
+from ultra_asgi.connectors.http.links import links_in
+from ultra_asgi.connectors.http.pool import Pool, origin
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.expressions import truthy, type_name
-from ultra_asgi.http.body import Inflater, Meter, take_gzip, too_large
+from ultra_asgi.http.body import MAX_DOCUMENT_BODY, MAX_STREAM_BODY, Inflater, Meter, take_gzip, too_large
 from ultra_asgi.http.query import parse_query
-from ultra_asgi.resources import Resource
-from ultra_asgi.settings import MAX_DOCUMENT_BODY, MAX_STREAM_BODY
 from ultra_asgi.steps.views import parse_as
-from ultra_asgi.steps.web.links import links_in
-from ultra_asgi.steps.web.pool import Pool, origin
 from ultra_asgi.steps.web.requests import Call, Requests, build_request, with_query
 from ultra_asgi.steps.web.settings import HttpSettings, Paging
 

@@ -1,15 +1,18 @@
 """The settings of an `http` step and of its account."""
 
+from base64 import b64encode
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from ultra_asgi.connectors.accounts import Account, account_type
 from ultra_asgi.expressions import Expression, Path
 from ultra_asgi.steps.contract import Step
 from ultra_asgi.steps.web.values import TextOrExpression
 
 
-class HttpAccount(Struct, kw_only=True):
+@account_type("http")
+class HttpAccount(Account):
     url: Annotated[str, Meta(description="What the steps' paths are added to.")] = ""
     token: Annotated[str | None, Meta(description="Sent as `Authorization: Bearer`.")] = None
     username: Annotated[str | None, Meta(description="For Basic authentication.")] = None
@@ -17,6 +20,9 @@ class HttpAccount(Struct, kw_only=True):
     headers: Annotated[dict[str, Any], Meta(description="Sent with each request; plain text.")] = {}
     query: Annotated[dict[str, Any], Meta(description="Sent with each request; plain text.")] = {}
     ca_file: Annotated[str | None, Meta(description="Certificates to trust, in place of the usual ones.")] = None
+
+    def secrets(self) -> list[str]:
+        return [b64encode(f"{self.username}:{self.password}".encode()).decode()] if self.username else []
 
 
 class Paging(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -1,0 +1,123 @@
+import json
+import zipfile
+
+import pytest
+
+from tests.definition.importers.exports import E, export, generator, mapper, outputs_of, save, snap
+from ultra_asgi import PipelineError
+
+ROWS = [{"a": "x,y", "b": 1}, {"a": None, "b": True}]
+
+
+def reader(path="in.txt", **settings):
+    return snap("binary-simpleread", inputs=0, filePath=path, retries=0, retryInterval=1, **settings)
+
+
+def writer(path="out.txt", outputs=0, **settings):
+    return snap("binary-write", outputs=outputs, filename=path, flushIntervalKb=-1, cannedAcls="None", **settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "rows"),
+    [
+        ('\ufeffa,b\r\n" 1 ", 2\r\n', {"charset": "Auto BOM detect"}, [{"a": "1", "b": "2"}]),
+        ("a\tb\n1\t 2\n", {"delimiter": "\\t", "preserveSurroundingSpaces": True}, [{"a": "1", "b": " 2"}]),
+        ("x\ny\na|b\n1|2\n", {"delimiter": E("'|'"), "skipLines": 2}, [{"a": "1", "b": "2"}]),
+        ("1,2\n", {"containsHeader": False}, [{"field001": "1", "field002": "2"}]),
+        ("1,2\n", {"containsHeader": False, "columnList": [{"column": "x"}, {"column": "y"}]}, [{"x": "1", "y": "2"}]),
+        ("a,b\n1,2\n", {"columnList": [{"column": "x"}, {"column": "y"}]}, [{"x": "1", "y": "2"}]),
+        ("a,b\n'1,\\'',2\n", {"quoteCharacter": "'", "escapeChar": "\\"}, [{"a": "1,'", "b": "2"}]),
+    ],
+)
+def test_csv_parser(run, tmp_path, text, settings, rows):
+    (tmp_path / "in.txt").write_text(text, encoding="utf-8")
+    assert run([reader(), snap("transform-csvparser", errorPolicy="Both", **settings)]) == rows
+
+
+def test_headers_can_be_validated(run, tmp_path):
+    snaps = [reader(), snap("transform-csvparser", columnList=[{"column": "a"}, {"column": "b"}], validateHeaders=True)]
+    (tmp_path / "in.txt").write_text("a,b\n1,2\n")
+    assert run(snaps) == [{"a": "1", "b": "2"}]
+    (tmp_path / "in.txt").write_text("b,a\n1,2\n")
+    with pytest.raises(PipelineError, match="the columns must be a, b"):
+        run(snaps)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "text"),
+    [
+        ("csv", {"quoteMode": "ALL"}, '"a","b"\n"x,y","1"\n"","true"\n'),
+        ("csv", {"quoteMode": "MINIMAL", "newlineCharacter": "CR_LF"}, 'a,b\r\n"x,y",1\r\n,true\r\n'),
+        ("csv", {"quoteMode": "NON_NUMERIC", "writeHeader": False, "delimiter": ";"}, '"x,y";1\n"";"true"\n'),
+        ("csv", {"quoteMode": "NONE", "escapeChar": "\\", "writeBOM": True}, "\ufeffa,b\nx\\,y,1\n,true\n"),
+        ("csv", {"useDefinedHeader": True, "userDefinedHeader": [{"header": "b"}]}, '"b"\n"1"\n"true"\n'),
+        ("json", {"contentPath": "$", "deriveSchemaLimit": "None"}, '[{"a":"x,y","b":1},{"a":null,"b":true}]'),
+        ("json", {"contentPath": "$b", "jsonLines": True}, "1\ntrue\n"),
+        ("json", {"prettyPrint": True}, json.dumps(ROWS, indent=2) + "\n"),
+        ("json", {"formatSingleDocument": True}, '{"a":null,"b":true}'),
+    ],
+)
+def test_formatters(run, tmp_path, name, settings, text):
+    assert run([generator(ROWS), snap(f"transform-{name}formatter", **settings), writer()]) == []
+    assert (tmp_path / "out.txt").read_bytes().decode() == text
+
+
+@pytest.mark.parametrize(("ignore", "is_written"), [(True, False), (False, True)])
+def test_an_empty_stream(run, tmp_path, ignore, is_written):
+    run([generator([]), snap("transform-jsonformatter", ignoreEmptyStream=ignore), writer()])
+    assert (tmp_path / "out.txt").exists() == is_written
+
+
+@pytest.mark.parametrize(("action", "text"), [("OVERWRITE", "new"), ("APPEND", "oldnew"), ("IGNORE", "old")])
+def test_file_actions(tmp_path, action, text):
+    (tmp_path / "in.txt").write_text("new")
+    (tmp_path / "out.txt").write_text("old")
+    snaps = [reader("sldb:///in.txt"), writer(E("_name + '.txt'"), outputs=1, fileAction=action)]
+    [output] = outputs_of(save(tmp_path / "a.slp", export(snaps, params=[{"key": "name", "value": "out"}])))
+    assert (output["filename"], (tmp_path / "out.txt").read_text()) == ("out.txt", text)
+
+
+def test_a_file_that_exists_can_be_an_error(run, tmp_path):
+    (tmp_path / "in.txt").write_text("new")
+    with pytest.raises(PipelineError, match="exists already"):
+        run([reader(), writer("in.txt", fileAction="ERROR")])
+
+
+@pytest.mark.parametrize(("each", "outputs"), [(True, ROWS), (False, [ROWS])])
+def test_unzip_and_json_parser(run, tmp_path, each, outputs):
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        archive.writestr("rows.json", json.dumps(ROWS))
+    snaps = [
+        snap("binary-unzip", inputs=0, filePath="in.zip"),
+        snap("transform-jsonparser", arrayElementsAsDocuments=each),
+    ]
+    assert run(snaps) == outputs
+
+
+@pytest.mark.parametrize(
+    ("to_binary", "to_document", "content"),
+    [
+        ("NONE", "NONE", "aGk="),
+        ("DECODE_BASE64", "BYTE_ARRAY", b"hi"),
+        ("BYTE_ARRAY", "ENCODE_BASE64", "YUdrPQ=="),
+        ("ENCODE_BASE64", "DECODE_BASE64", b"aGk="),
+        ("DOCUMENT", "DOCUMENT", "aGk="),
+    ],
+)
+def test_between_the_views(run, to_binary, to_document, content):
+    snaps = [snap("transform-documenttobinary", codec=to_binary), snap("transform-binarytodocument", codec=to_document)]
+    assert run([*snaps, mapper([(E("$content"), "$")])], inputs={"content": "aGk="}) == [content]
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("s3:///bucket/a.csv", "is on s3"),
+        (E("'sftp://host/' + $name"), "is on sftp"),
+        (E("_folder + 'a.csv'"), "is on smb"),
+        ("../a.csv", "outside the export's folder"),
+        ("file:///elsewhere/a.csv", "outside the export's folder"),
+    ],
+)
+def test_files_elsewhere_are_to_be_supplied(refusal, path, cause):
+    assert cause in refusal([reader(path)], params=[{"key": "folder", "value": "smb://host/"}])

@@ -1,0 +1,136 @@
+import pytest
+
+from tests.definition.importers.exports import E, mapper, snap
+from tests.steps.upstream import Upstream
+from ultra_asgi import PipelineError
+
+NO_PAGES = {"hasNext": E(""), "paginationInterval": 0, "overrideParams": [{"overrideParamName": None}]}
+TRANSPORT = {
+    "connection": {"cookiePolicy": "RFC Lax", "readTimeout": 900, "connTimeout": 30},
+    "retry": {"retryCondition": "Connection Errors", "maxRetry": 5, "retryInterval": 3, "autoRetry429": True},
+    "redirects": {"followRedirection": True, "maxRedirect": 10, "allowRelativeRedirect": True},
+}
+
+
+@pytest.fixture
+def server():
+    with Upstream() as server:
+        yield server
+
+
+def client(uri, output=None, transport=None, **settings):
+    output = {
+        "responseType": "JSON",
+        "extractEntityPath": E("$.entity"),
+        "errorRespToErrorview": True,
+        **(output or {}),
+    }
+    properties = TRANSPORT | (transport or {}) | {"outputProps": output}
+    entity = {"entityType": "none", "rawEntity": E("$"), "multipartSubtype": "form-data"}
+    usual = {"httpMethod": "GET", "httpEntity": entity, "pagination": NO_PAGES, "enableDebug": True}
+    return snap("apisuite-httpclient", uri=uri, clientProperties=properties, **usual | settings)
+
+
+def test_a_response_has_snaplogics_names(run, server):
+    query = [{"paramKeyProp": "q", "paramValProp": value} for value in ("a b", E("$id"))]
+    header = [{"headerNameProp": "X-Id", "headerValProp": E("$id")}]
+    server.answer = lambda seen: (201, {"date": None, "x-target": seen.target}, {"id": seen.headers["x-id"]})
+    own = client(E(f"'{server.url}/users/' + $id"), queryParam=query, header=header)
+    without_date = mapper([(E("$headers['x-target']"), "$headers")], passThrough=True)
+    assert run([own, without_date], inputs={"id": 7}) == [
+        {
+            "statusLine": {"protoVersion": "HTTP/1.1", "statusCode": 201, "reasonPhrase": "Created"},
+            "entity": {"id": "7"},
+            "headers": "/users/7?q=a%20b&q=7",
+            "original": {"id": 7},
+        }
+    ]
+
+
+def entities(run, own, **options):
+    return run([own, mapper([(E("$entity"), "$")])], **options)
+
+
+@pytest.mark.parametrize(
+    ("entity", "body"),
+    [
+        ({"entityType": "raw", "rawEntity": E("$")}, '{"id":7}'),
+        ({"entityType": "raw", "rawEntity": "as $typed"}, "as $typed"),
+        ({"entityType": "x-www-form-urlencoded", "urlEncodedForm": [{"key": "a", "value": E("$id")}]}, "a=7"),
+    ],
+)
+def test_bodies(run, server, entity, body):
+    server.answer = lambda seen: [seen.method, seen.body.decode()]
+    assert entities(run, client(server.url, httpMethod="PUT", httpEntity=entity), inputs={"id": 7}) == [["PUT", body]]
+
+
+@pytest.mark.parametrize(("kind", "entity"), [("JSON", [1]), ("TEXT", "[1]"), ("BINARY", b"[1]")])
+def test_response_types(run, server, kind, entity):
+    server.answer = lambda seen: (200, {"content-type": "text/plain"}, b"[1]")
+    assert entities(run, client(server.url, {"responseType": kind}, inputs=0)) == [entity]
+
+
+def test_an_error_response_fails_unless_it_is_wanted(run, server):
+    server.answer = lambda seen: (404, {}, "none")
+    assert entities(run, client(server.url, {"errorRespToErrorview": False})) == ["none"]
+    server.seen.clear()
+    with pytest.raises(PipelineError, match="answered 404"):
+        run([client(server.url)])
+    assert len(server.seen) == 1
+
+
+def test_server_errors_are_retried_where_asked(run, server):
+    server.answer = lambda seen: (503 if len(server.seen) % 2 else 200, {}, "fine")
+    retry = {"retryCondition": "Connection Errors and Server Errors (5xx)", "maxRetry": 1, "retryInterval": 0}
+    assert entities(run, client(server.url, transport={"retry": retry})) == ["fine"]
+
+
+@pytest.mark.parametrize(
+    ("pages", "count"),
+    [
+        ({"overrideURI": True, "nextUrl": E("$entity.next")}, 3),
+        ({"overrideParams": [{"overrideParamName": "p", "overrideParamValue": E("snap.out.totalCount + 1")}]}, 3),
+        ({"nextUrl": E("$.entity.next"), "maxPage": 2}, 2),
+    ],
+)
+def test_pages_and_extracted_entities(run, server, pages, count):
+    def answer(seen):
+        page = int(seen.target.partition("=")[2] or 1)
+        return {"items": [page, -page], "next": f"/?p={page + 1}" if page < 3 else None}
+
+    server.answer = answer
+    output = {"extractEntity": True, "extractEntityPath": E("$.entity.items")}
+    own = client(server.url, output, pagination={"hasNext": E("$entity.next != null"), **pages})
+    assert run([own]) == [1, -1, 2, -2, 3, -3][: 2 * count]
+
+
+@pytest.mark.parametrize("is_reader", [False, True])
+def test_a_binary_view(run, server, is_reader):
+    own = snap("binary-simpleread", inputs=0, filePath=server.url) if is_reader else client(server.url, binary=True)
+    server.answer = lambda seen: (200, {}, b"a,b\n1,2\n")
+    assert run([own, snap("transform-csvparser")]) == [{"a": "1", "b": "2"}]
+
+
+def test_rest_get_with_an_account(run, server, monkeypatch, refusal):
+    server.answer = lambda seen: [seen.target, seen.headers["authorization"], seen.headers["x-a"]]
+    own = snap(
+        "rest-get",
+        account={"label": "shared/Shop API", "ref_class_id": "com-snaplogic-snaps-rest-oauth2account"},
+        serviceUrl=E("_base + '/a'"),
+        queryParams=[{"queryParam": "n", "queryParamValue": "1"}],
+        header=[{"headerKey": "X-A", "headerValue": "b"}],
+        processArray=True,
+        responseEntityType="DEFAULT",
+        retry=5,
+        timeout=900,
+        followRedirects=True,
+    )
+    params = [{"key": "base", "value": server.url}]
+    assert "SHOP_API_TOKEN is not set" in refusal([own], params=params)
+    monkeypatch.setenv("SHOP_API_TOKEN", "made-up-token")
+    assert entities(run, own, params=params) == ["/a?n=1", "Bearer made-up-token", "b"]
+
+
+def test_a_document_cannot_choose_the_host(refusal):
+    assert "cannot choose the host" in refusal([client(E("$url"))])
+    assert "multipart" in refusal([client("http://127.0.0.1/", httpEntity={"entityType": "multipart"})])

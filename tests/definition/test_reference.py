@@ -1,0 +1,67 @@
+import inspect
+import re
+
+import jsonschema_rs
+import pytest
+
+from tests.definition.generated import generated
+from tests.support import ROOT
+from ultra_asgi.definition.files import read_file, read_text
+from ultra_asgi.definition.model import CONNECTION_KEYS, TOP_LEVEL_KEYS
+from ultra_asgi.definition.schema import file_schema
+from ultra_asgi.settings.conversion import description_of, fields_of
+from ultra_asgi.steps.contract import KINDS, POLICIES
+
+
+@pytest.fixture(scope="module")
+def schema():
+    return file_schema(KINDS.load(built_in_only=True), POLICIES.load())
+
+
+def problems(schema, data):
+    return [error.message for error in jsonschema_rs.validator_for(schema).iter_errors(data)]
+
+
+def test_the_generated_docs_are_current():
+    stale = [path.name for path, text in generated().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run: python -m tests.definition.generated"
+
+
+def test_every_declared_kind_is_registered():
+    sources = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "ultra_asgi").rglob("*.py"))
+    assert set(re.findall(r'^@step\("(\w+)"\)', sources, re.MULTILINE)) == set(KINDS.load(built_in_only=True))
+
+
+def test_the_schema_has_the_loaders_keys(schema):
+    assert {*schema["properties"]} == {*TOP_LEVEL_KEYS, "$schema"}
+    assert {*schema["properties"]["connections"]["items"]["properties"]} == {*CONNECTION_KEYS}
+
+
+def test_each_kind_is_described_and_its_example_fits_the_schema(schema):
+    for name, kind in KINDS.load(built_in_only=True).items():
+        assert [each for each, field in fields_of(kind).items() if not description_of(field.type)] == [], name
+        for example in re.findall(r"```yaml\n(.*?)```", inspect.cleandoc(kind.__doc__), re.DOTALL):
+            fragment = read_text(example)
+            data = fragment.data if "steps" in fragment.data else {"steps": fragment.data}
+            assert (fragment.mistakes, problems(schema, data)) == ([], []), name
+
+
+def test_the_examples_fit_the_schema(schema):
+    files = list((ROOT / "example_app").rglob("*.yaml"))
+    assert files
+    assert {file.name: problems(schema, read_file(file).data) for file in files} == {file.name: [] for file in files}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "steps: {a: {kind: split, pat: $a}}",
+        "steps: {a: {kind: python}}",
+        "steps: {a: {kind: split, retry: {count: -1}}}",
+        "steps: {a: {}}",
+        "{steps: {}, task: {timeout: soon}}",
+        "{steps: {}, connections: [{from: a}]}",
+    ],
+)
+def test_the_schema_refuses(schema, text):
+    assert problems(schema, read_text(text).data)

@@ -1,0 +1,69 @@
+"""`ultra run` as a real process that is stopped, killed, or brought down by a message, on every broker."""
+
+import random
+import time
+
+import pytest
+
+from tests.messaging.support import Worker, counts, dead_letters, put
+from tests.support import wait_until
+
+pytestmark = pytest.mark.slow
+
+
+async def test_sigterm_lets_the_runs_end_and_frees_the_rest(broker, queue, tmp_path):
+    await put(broker, queue, *[{"id": id, "seconds": 0.5 if id < 8 else 0} for id in range(40)])
+    worker = Worker(tmp_path, broker, queue, max_in_flight=4, lease=600, order_key="$content.id % 2")
+    with worker.started() as process:
+        wait_until(lambda: worker.runs("began"))
+        process.terminate()
+        assert process.wait(30) == 0
+    ended = worker.runs("ended")
+    assert sorted(ended) == sorted(worker.runs("began")) and len(ended) < 40
+    assert sum(await counts(broker, queue)) == 40 - len(ended)
+
+    assert worker.drain() == 0
+    ids = [id for id, _ in worker.runs("began")]
+    assert sorted(ids, key=lambda id: id % 2) == [*range(0, 40, 2), *range(1, 40, 2)]
+    if broker.name != "stomp":  # It marks what it had sent ahead as delivered.
+        assert {attempt for _, attempt in worker.runs("began")} == {1}
+
+
+async def test_the_count_of_attempts_survives_a_kill(broker, queue, tmp_path):
+    await put(broker, queue, {"id": 1, "fail": True})
+    worker = Worker(tmp_path, broker, queue, attempts=3, delay=0.7, lease=1)
+    with worker.started() as process:
+        wait_until(lambda: len(worker.runs("began")) == 2)
+        time.sleep(0.4)
+        process.kill()
+    assert worker.drain() == 0
+    assert worker.runs("began") == [(1, 1), (1, 2), (1, 3)]
+    assert await counts(broker, queue) == (0, 0, 1)
+
+
+async def test_a_message_that_kills_the_process_is_the_only_dead_letter(broker, queue, tmp_path):
+    await put(broker, queue, *[{"id": id, "seconds": 0.01, "poison": id == 10} for id in range(30)])
+    worker = Worker(tmp_path, broker, queue, attempts=3, lease=0.5)
+    assert [worker.drain() for _ in range(4)] == [9, 9, 9, 0]
+    assert [attempt for id, attempt in worker.runs("began") if id == 10] == [1, 2, 3]
+    assert {id for id, _ in worker.runs("ended")} == set(range(30)) - {10}
+    [letter] = await dead_letters(broker, queue)
+    assert (letter.shown()["content"]["id"], letter.record.type) == (10, "ProcessDied")
+
+
+@pytest.mark.timeout(240)
+async def test_twenty_kills_lose_none_of_ten_thousand_messages(broker, queue, tmp_path):
+    failing = set(range(0, 10_000, 250))
+    await put(broker, queue, *[{"id": id, "seconds": 0.002, "fail": id in failing} for id in range(10_000)])
+    worker, chance = Worker(tmp_path, broker, queue, attempts=4, lease=0.5, max_in_flight=16), random.Random(9)
+    journal = tmp_path / "shop.py.log"
+    for _ in range(20):
+        enough = journal.stat().st_size + chance.randrange(1, 6000)
+        with worker.started() as process:
+            wait_until(lambda: journal.stat().st_size > enough)  # noqa: B023
+            process.kill()
+    assert len(set(worker.runs("ended"))) < 10_000 - len(failing), "the last kills came too late to matter"
+    assert worker.drain() == 0
+    assert {id for id, _ in worker.runs("ended")} == set(range(10_000)) - failing
+    assert {letter.shown()["content"]["id"] for letter in await dead_letters(broker, queue)} == failing
+    assert (await counts(broker, queue))[:2] == (0, 0)

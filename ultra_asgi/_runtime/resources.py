@@ -1,0 +1,70 @@
+"""Pools and connections, which belong to the event loop that opened them."""
+
+import asyncio
+import sys
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, Generic, TypeVar, cast
+
+from ultra_asgi._runtime.coroutines import resume
+
+T = TypeVar("T")
+
+
+class Resource(Generic[T]):
+    """Opens at first use on each loop, and closes with `aclose` or with that loop."""
+
+    def __init__(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        self._opener = opener
+        self._open: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[T, None]]] = {}
+        self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
+
+    async def get(self) -> T:
+        loop = asyncio.get_running_loop()
+        if loop not in self._open:
+            self._forget_closed_loops()
+            async with self._locks.setdefault(loop, asyncio.Lock()):
+                if loop not in self._open:
+                    holder = self._hold(loop)
+                    self._open[loop] = (await anext(holder), holder)
+        return self._open[loop][0]
+
+    async def aclose(self) -> None:
+        """Close what is open, each on its own loop. The next `get` opens it again."""
+        here = asyncio.get_running_loop()
+        for loop, (_, holder) in list(self._open.items()):
+            if loop is here:
+                await holder.aclose()
+            elif loop.is_running():
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_close(holder), loop))
+
+    async def _hold(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[T, None]:
+        # A loop closes its async generators as it shuts down, so this closes even where no lifespan reaches.
+        async with AsyncExitStack() as stack:
+            try:
+                yield await _unseen_by_loop(stack.enter_async_context(self._opener()))
+            except GeneratorExit:
+                self._open.pop(loop, None)
+
+    def _forget_closed_loops(self) -> None:
+        for loop in list(self._locks):
+            if loop.is_closed():
+                self._locks.pop(loop, None)
+                self._open.pop(loop, None)
+
+
+async def _unseen_by_loop(entering: Coroutine[Any, Any, T]) -> T:
+    """An opener is often an async generator too. The loop must not close that one behind its holder's back."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, None)
+    try:
+        waiting_on = entering.send(None)
+    except StopIteration as entered:
+        return cast(T, entered.value)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+    return cast(T, await resume(entering, waiting_on))
+
+
+async def _close(holder: AsyncGenerator[T, None]) -> None:
+    await holder.aclose()

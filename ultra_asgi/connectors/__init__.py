@@ -1,0 +1,1 @@
+"""Accounts, and the clients that they open: SQL, HTTP and brokers."""

@@ -1,0 +1,50 @@
+"""Let concurrent callers share one round trip."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
+from typing import Any, Generic, TypeVar
+
+from ultra_asgi.connectors.brokers.contract import TooLarge
+
+T = TypeVar("T")
+
+MAX_BATCH = 1000
+
+
+class Batcher(Generic[T]):
+    """Calls `send` with whatever gathered during its last call, so a lone item never waits for company."""
+
+    def __init__(self, send: Callable[[list[T]], Awaitable[Sequence[Any] | None]]) -> None:
+        self._send = send
+        self._waiting: deque[tuple[T, asyncio.Future[Any]]] = deque()
+        self._sender: asyncio.Task[None] | None = None
+
+    def submit(self, item: T) -> asyncio.Future[Any]:
+        """Give the future of what `send` answers for `item`."""
+        loop = asyncio.get_running_loop()
+        self._waiting.append((item, answer := loop.create_future()))
+        if self._sender is None or self._sender.done():
+            self._sender = loop.create_task(self._send_all(), context=Context())
+        return answer
+
+    async def _send_all(self) -> None:
+        while self._waiting:
+            batch = [self._waiting.popleft() for _ in range(min(MAX_BATCH, len(self._waiting)))]
+            if batch := [each for each in batch if not each[1].done()]:
+                await self._send_batch(batch)
+
+    async def _send_batch(self, batch: list[tuple[T, asyncio.Future[Any]]]) -> None:
+        try:
+            results = await self._send([item for item, _ in batch]) or [None] * len(batch)
+        except Exception as error:
+            for item, answer in batch:
+                if isinstance(error, TooLarge) and len(batch) > 1:
+                    await self._send_batch([(item, answer)])
+                elif not answer.done():
+                    answer.set_exception(error)
+        else:
+            for (_, answer), result in zip(batch, results, strict=True):
+                if not answer.done():
+                    answer.set_result(result)

@@ -1,0 +1,220 @@
+"""What a broker must do. Retries, dead letters and de-duplication are built on this, in `ultra_asgi.messaging`."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Hashable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from copy import copy
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+import msgspec
+
+from ultra_asgi import jsonio
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.errors import UltraError
+
+C = TypeVar("C")
+
+PATIENCE = 30.0
+"""Seconds that one call to a broker may take."""
+SWEEP = 0.25
+"""Seconds between looks for messages that other consumers have left, where the broker does not offer them."""
+ID_HEADER = "ultra-message-id"
+"""Carries a message's id where the broker has no place for one."""
+
+
+class BrokerError(UltraError):
+    """A broker could not be reached, or would not do what was asked."""
+
+
+class Unreachable(BrokerError):
+    """A broker did not answer, and may do so later."""
+
+
+class TooLarge(BrokerError):
+    """A message is more than the broker takes. Nothing of its batch was sent."""
+
+
+class Message(msgspec.Struct, gc=False):
+    id: str
+    headers: dict[str, Any]
+    body: bytes
+
+
+class Delivery(Message, gc=False):
+    """A message that this consumer holds."""
+
+    serial: Hashable
+    """Tells it from the others that are held, which `id` need not."""
+    receipt: Any = None
+    returned: bool = False
+    """Whether a consumer held it before."""
+    note: str | None = None
+    """What was last noted about it."""
+    lost: bool = False
+    """Set once the broker has taken it back."""
+
+
+class Counts(NamedTuple):
+    ready: int
+    in_flight: int
+
+
+class Connected(ABC, Generic[C]):
+    """Connects at first use, and again after any failure. Every failure is a `BrokerError` without credentials."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._current: tuple[C, AsyncExitStack] | None = None
+        self._connecting = asyncio.Lock()
+
+    @abstractmethod
+    async def _connect(self, closing: AsyncExitStack) -> C:
+        """Connect, make whatever is missing on the broker, and leave in `closing` what undoes the connection."""
+
+    def twin(self) -> Self:
+        """Give a copy that another thread's event loop can use to renew what this one holds."""
+        Connected.__init__(twin := copy(self), self.address)
+        return twin
+
+    def _is_open(self, connection: C) -> bool:
+        return True
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[C]:
+        used = None
+        try:
+            async with asyncio.timeout(PATIENCE):
+                async with self._connecting:
+                    if self._current is not None and not self._is_open(self._current[0]):
+                        await self.aclose()
+                    if self._current is None:
+                        async with AsyncExitStack() as closing:
+                            self._current = (await self._connect(closing), closing.pop_all())
+                    used = self._current
+                yield used[0]
+        except BrokerError:
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            # A client may cancel its callers when its connection goes.
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if used is self._current:
+                await self.aclose()
+            reason = str(error) or ("no answer" if isinstance(error, TimeoutError) else type(error).__name__)
+            raise BrokerError(f"{self.address}: {self.address.scrub(reason)}") from None
+
+    async def aclose(self) -> None:
+        current, self._current = self._current, None
+        if current is not None:
+            with suppress(Exception):
+                async with asyncio.timeout(5):
+                    await current[1].aclose()
+
+    async def __aenter__(self) -> Self:
+        async with self._connection():
+            return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class Queue(Connected[C]):
+    """One queue. What is taken stays on the broker until it is acknowledged, and returns if its holder dies."""
+
+    def __init__(self, address: Address, name: str, lease: float = 30.0, window: int = 500) -> None:
+        """`window` is how many messages a broker that pushes them may send ahead of their acknowledgement."""
+        super().__init__(address)
+        self.name = name
+        self.lease = lease
+        self.window = window
+        self.holder = os.urandom(8).hex()
+
+    def dead_letters(self) -> "Queue[C]":
+        """Give the queue that holds this one's dead letters."""
+        return type(self)(self.address, f"{self.name}.dead")
+
+    @abstractmethod
+    async def put(self, messages: Sequence[Message]) -> None:
+        """Return once the broker has confirmed them all."""
+
+    async def put_back(self, messages: Sequence[Message]) -> None:
+        """Put messages that were in this queue before, and so must fit."""
+        await self.put(messages)
+
+    async def start_taking(self) -> None:
+        """Do what the first `take` would, so that a start-up can fail."""
+        await self.__aenter__()
+
+    @abstractmethod
+    async def take(self, limit: int, wait: float) -> list[Delivery]:
+        """Hold up to `limit` messages, oldest first, waiting about `wait` seconds where there is none."""
+
+    async def stop_taking(self) -> list[Delivery]:
+        """Give what the broker has sent ahead."""
+        return []
+
+    @abstractmethod
+    async def ack(self, deliveries: Sequence[Delivery]) -> None: ...
+
+    @abstractmethod
+    async def note(self, deliveries: Sequence[Delivery]) -> None:
+        """Store each one's `note` for its next holder, and go on holding it."""
+
+    async def renew(self, deliveries: Sequence[Delivery]) -> None:
+        """Hold them for another `lease`."""
+
+    async def release(self, deliveries: Sequence[Delivery]) -> None:
+        """Let other consumers have them, by the time that this queue is closed."""
+
+    @abstractmethod
+    async def count(self) -> Counts: ...
+
+    async def length(self) -> int:
+        """Count the messages, held or not."""
+        return sum(await self.count())
+
+    @abstractmethod
+    def browse(self) -> AsyncIterator[Message]:
+        """Give the messages, oldest first, and leave them there."""
+
+
+class Claim(NamedTuple):
+    key: str
+    holder: str
+
+
+Verdict = Literal["held", "busy", "finished"]
+
+
+class Keys(Connected[C]):
+    """The de-duplication keys of one queue."""
+
+    def __init__(self, address: Address, name: str, lease: float, retention: float) -> None:
+        super().__init__(address)
+        self.name = name
+        self.lease = lease
+        self.retention = retention
+
+    @abstractmethod
+    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
+        """Hold each key for `lease`, unless it is finished or another holder's."""
+
+    @abstractmethod
+    async def finish(self, claims: Sequence[Claim]) -> None:
+        """Remember each key for `retention`."""
+
+    @abstractmethod
+    async def drop(self, claims: Sequence[Claim]) -> None:
+        """Free each key that is still its holder's."""
+
+
+def text_headers(message: Message) -> dict[str, str]:
+    """Give the headers, with the id, for a broker whose headers are only text."""
+    headers = {
+        name: value if isinstance(value, str) else jsonio.encode(value).decode()
+        for name, value in message.headers.items()
+    }
+    headers[ID_HEADER] = message.id
+    return headers

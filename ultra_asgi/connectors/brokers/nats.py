@@ -1,0 +1,311 @@
+"""A queue as a subject in a JetStream stream, read by a durable pull consumer."""
+
+import asyncio
+import time
+from base64 import b64decode
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, TypeVar
+
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerInfo, ObjectMeta, ObjectMetaOptions, RetentionPolicy, StorageType
+from nats.js.errors import APIError, BucketNotFoundError, NotFoundError, ServiceUnavailableError
+from nats.js.kv import KeyValue
+from nats.js.object_store import ObjectStore
+
+from ultra_asgi import jsonio
+from ultra_asgi.connectors.brokers.contract import (
+    ID_HEADER,
+    BrokerError,
+    Counts,
+    Delivery,
+    Message,
+    Queue,
+    TooLarge,
+    text_headers,
+)
+from ultra_asgi.connectors.brokers.nats_connection import (
+    NO_JETSTREAM,
+    bucket,
+    connect,
+    disconnect,
+    look_up,
+    plain_name,
+    replicated,
+)
+from ultra_asgi.connectors.brokers.nats_keys import NatsKeys
+
+M = TypeVar("M", bound=Message)
+
+NOTES_BUCKET = "ultra-notes"
+NOTES_SECONDS = 14 * 24 * 3600
+ANSWER_SECONDS = 5.0
+OBJECTS_BUCKET = "ultra-dead-objects"
+OBJECT_HEADER = "ultra-object"
+_NAME_IN_USE = 10058
+
+
+class _Session:
+    """A connection, and the replies and messages that have come over it."""
+
+    def __init__(self, client: Client, stream: str) -> None:
+        self.client = client
+        self.stream = stream
+        self.inbox = client.new_inbox()
+        self.consuming = False
+        self.notes: KeyValue | None = None
+        self.arrived: list[Delivery] = []
+        self.wanted = 0
+        self.pulled: asyncio.Future[str] | None = None
+
+    async def receive(self, message: Msg) -> None:
+        headers = message.headers or {}
+        if message.reply:
+            # The reply subject ends in: deliveries, stream sequence, consumer sequence, time, pending.
+            _, deliveries, sequence, _, stamp, _ = message.reply.rsplit(".", 5)
+            serial = f"{sequence}-{stamp}"  # A stream that is made again starts its sequence again.
+            id = headers.pop(ID_HEADER, None) or headers.get("Nats-Msg-Id") or serial
+            self.arrived.append(Delivery(id, headers, message.data, serial, message.reply, deliveries != "1"))
+            if len(self.arrived) < self.wanted:
+                return
+        if self.pulled is not None and not self.pulled.done():
+            self.pulled.set_result("" if message.reply else headers.get("Status", ""))
+
+
+class NatsQueue(Queue[_Session]):
+    def dead_letters(self) -> "NatsQueue":
+        # Under "NAME.dead", a stream of the user's on "NAME.>" would capture them, and might let them expire.
+        return _DeadLetters(self.address, f"ultra-dead.{self.name}")
+
+    @property
+    def _consumer(self) -> str:
+        return f"ultra-{plain_name(self.name)}"
+
+    async def _connect(self, closing: AsyncExitStack) -> _Session:
+        closing.push_async_callback(disconnect, client := await connect(self.address))
+        try:
+            stream = await client.jetstream().find_stream_name_by_subject(self.name)
+        except NotFoundError:
+            stream = await self._make_stream(client)
+        except ServiceUnavailableError:
+            raise BrokerError(f"{self.address}: {NO_JETSTREAM}") from None
+        return _Session(client, stream)
+
+    async def _make_stream(self, client: Client) -> str:
+        add_stream = partial(
+            client.jetstream().add_stream,
+            name=(stream := plain_name(self.name)),
+            subjects=[self.name],
+            retention=RetentionPolicy.WORK_QUEUE,
+            storage=StorageType.FILE,
+        )
+        try:
+            await replicated(self.address, lambda n: add_stream(num_replicas=n))
+        except APIError as error:
+            is_taken = error.err_code == _NAME_IN_USE
+            reason = f'"{self.name}" is a stream; name one of its subjects' if is_taken else error.description
+            raise BrokerError(f"{self.address}: {reason}") from None
+        return stream
+
+    def _is_open(self, session: _Session) -> bool:
+        return session.client.is_connected
+
+    async def put(self, messages: Sequence[Message]) -> None:
+        await self._publish(messages, needs_id=True)
+
+    async def put_back(self, messages: Sequence[Message]) -> None:
+        await self._publish(messages, needs_id=False)  # Another program's message may have left no room for one.
+
+    async def _publish(self, messages: Sequence[Message], needs_id: bool) -> None:
+        async with self._connection() as session:
+            client = session.client
+            all_headers = [self._fitting_headers(each, client.max_payload, needs_id) for each in messages]
+            subscription = await client.subscribe(inbox := client.new_inbox())
+            for each, headers in zip(messages, all_headers, strict=True):
+                await client.publish(self.name, each.body, inbox, headers or None)
+            async with asyncio.timeout(2 * ANSWER_SECONDS):
+                confirmations = [(await subscription.next_msg(None)).data for _ in messages]
+            await subscription.unsubscribe()
+            if not all(confirmations):
+                raise LookupError(f"no stream takes {self.name}")
+            if refusal := next((each for each in confirmations if b'"error":' in each), None):
+                raise BrokerError(f"{self.address}: {jsonio.decode(refusal)['error']['description']}")
+
+    def _fitting_headers(self, message: Message, limit: int, needs_id: bool) -> dict[str, str]:
+        headers = _headers(message)
+        if not needs_id and _size(message.body, headers) > limit:
+            del headers[ID_HEADER]
+        if (size := _size(message.body, headers)) > limit:
+            raise TooLarge(f"a message of {size} bytes with its headers passes the broker's max_payload, {limit}")
+        return headers
+
+    async def start_taking(self) -> None:
+        async with self._connection() as session:
+            await self._subscribe(session)
+
+    async def take(self, limit: int, wait: float) -> list[Delivery]:
+        async with self._connection() as session:
+            await self._subscribe(session)
+            if not session.arrived:
+                await self._pull(session, limit, {"no_wait": True}, 0)
+            if not session.arrived:
+                await self._pull(session, 1, {"expires": int(wait * 1e9)}, wait)
+            return await self._hand_over(session)
+
+    async def stop_taking(self) -> list[Delivery]:
+        async with self._connection() as session:
+            return await self._hand_over(session)
+
+    async def _subscribe(self, session: _Session) -> None:
+        if session.consuming:
+            return
+        # The server counts no deliveries and no pending messages for us: past either limit, messages just stay.
+        await session.client.jetstream().add_consumer(
+            session.stream,
+            durable_name=self._consumer,
+            filter_subject=self.name,
+            ack_policy=AckPolicy.EXPLICIT,
+            ack_wait=self.lease,
+            max_deliver=-1,
+            max_ack_pending=-1,
+        )
+        await session.client.subscribe(session.inbox, cb=session.receive, pending_bytes_limit=0)
+        session.consuming = True
+
+    async def _pull(self, session: _Session, count: int, terms: dict[str, Any], wait: float) -> None:
+        session.wanted, session.pulled = count, asyncio.get_running_loop().create_future()
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{session.stream}.{self._consumer}"
+        await session.client.publish(subject, jsonio.encode({"batch": count, **terms}), session.inbox)
+        deadline = time.monotonic() + wait + ANSWER_SECONDS
+        while not (await asyncio.wait([session.pulled], timeout=0.25))[0]:
+            if session.arrived:
+                return
+            if time.monotonic() > deadline or not session.client.is_connected:
+                raise ConnectionError("the server stopped answering")
+        if (status := session.pulled.result()) not in ("", "404", "408") and not session.arrived:
+            raise ConnectionError(f"the server refused a pull with status {status}")
+
+    async def _hand_over(self, session: _Session) -> list[Delivery]:
+        taken, session.arrived = session.arrived, []
+        if returned := [each for each in taken if each.returned]:
+            notes = await self._notes(session)
+            found = await asyncio.gather(*[look_up(notes, self._note_key(each)) for each in returned])
+            for each, (note, _) in zip(returned, found, strict=True):
+                each.note = note or None
+        return taken
+
+    async def _notes(self, session: _Session) -> KeyValue:
+        session.notes = session.notes or await bucket(session.client, self.address, NOTES_BUCKET, NOTES_SECONDS)
+        return session.notes
+
+    def _note_key(self, delivery: Delivery) -> str:
+        return f"{self._consumer}.{delivery.serial}"
+
+    async def note(self, deliveries: Sequence[Delivery]) -> None:
+        async with self._connection() as session:
+            notes = await self._notes(session)
+            await asyncio.gather(*[notes.put(self._note_key(each), (each.note or "").encode()) for each in deliveries])
+
+    async def ack(self, deliveries: Sequence[Delivery]) -> None:
+        await self._answer(deliveries, b"")
+
+    async def renew(self, deliveries: Sequence[Delivery]) -> None:
+        await self._answer(deliveries, b"+WPI")
+
+    async def release(self, deliveries: Sequence[Delivery]) -> None:
+        await self._answer(deliveries, b"-NAK")
+
+    async def _answer(self, deliveries: Sequence[Delivery], word: bytes) -> None:
+        async with self._connection() as session:
+            publish = session.client.publish
+            for each in deliveries[:-1]:
+                await publish(each.receipt, word)
+            await session.client.request(deliveries[-1].receipt, word, ANSWER_SECONDS)  # The server works in order.
+
+    async def count(self) -> Counts:
+        async with self._connection() as session:
+            if info := await self._consumer_info(session):
+                return Counts(info.num_pending or 0, info.num_ack_pending or 0)
+            stream = await session.client.jetstream().stream_info(session.stream, subjects_filter=self.name)
+            return Counts((stream.state.subjects or {}).get(self.name, 0), 0)
+
+    async def _consumer_info(self, session: _Session) -> ConsumerInfo | None:
+        try:
+            info: ConsumerInfo = await session.client.jetstream().consumer_info(session.stream, self._consumer)
+        except NotFoundError:
+            return None
+        return info
+
+    async def browse(self) -> AsyncIterator[Message]:
+        sequence = 0
+        while True:
+            async with self._connection() as session:
+                try:
+                    found = await session.client.jetstream().get_msg(session.stream, sequence + 1, self.name, next=True)
+                except NotFoundError:
+                    return
+            # `found.headers` is read as e-mail is, which garbles whatever is not ASCII.
+            lines = b64decode(found.hdrs or b"").decode(errors="replace").split("\r\n")
+            headers = {name: value.strip() for name, colon, value in (each.partition(":") for each in lines) if colon}
+            sequence = found.seq or 0
+            yield Message(headers.pop(ID_HEADER, str(sequence)), headers, found.data or b"")
+
+
+class _DeadLetters(NatsQueue):
+    """A dead letter is larger than its message. One that passes `max_payload` names an object that holds it."""
+
+    async def put(self, messages: Sequence[Message]) -> None:
+        async with self._connection() as session:
+            limit = session.client.max_payload
+            messages = [
+                each if _size(each.body, _headers(each)) <= limit else await self._set_aside(session, each)
+                for each in messages
+            ]
+        await super().put(messages)
+
+    async def take(self, limit: int, wait: float) -> list[Delivery]:
+        # A server drops a client for which 64 MiB are waiting, and each letter may fill `max_payload`.
+        return [await self._whole(each) for each in await super().take(min(limit, 32), wait)]
+
+    async def browse(self) -> AsyncIterator[Message]:
+        async for each in super().browse():
+            yield await self._whole(each)
+
+    async def ack(self, deliveries: Sequence[Delivery]) -> None:
+        await super().ack(deliveries)
+        for name in filter(None, (each.headers.get(OBJECT_HEADER) for each in deliveries)):
+            async with self._connection() as session:
+                await (await self._objects(session)).delete(name)
+
+    async def _set_aside(self, session: _Session, message: Message) -> Message:
+        pieces = ObjectMetaOptions(max_chunk_size=session.client.max_payload // 2)
+        await (await self._objects(session)).put(message.id, message.body, ObjectMeta(options=pieces))
+        return Message(message.id, {**message.headers, OBJECT_HEADER: message.id}, b"")
+
+    async def _whole(self, message: M) -> M:
+        if name := message.headers.get(OBJECT_HEADER):
+            async with self._connection() as session:
+                message.body = (await (await self._objects(session)).get(name)).data or b""
+        return message
+
+    async def _objects(self, session: _Session) -> ObjectStore:
+        jetstream = session.client.jetstream()
+        try:
+            return await jetstream.object_store(OBJECTS_BUCKET)
+        except BucketNotFoundError:
+            return await replicated(self.address, lambda n: jetstream.create_object_store(OBJECTS_BUCKET, replicas=n))
+
+
+def _headers(message: Message) -> dict[str, str]:
+    # Headers that instruct the server stay behind: under its old Nats-Msg-Id, a message would be dropped.
+    return {name: value for name, value in text_headers(message).items() if name[:5].lower() != "nats-"}
+
+
+def _size(body: bytes, headers: dict[str, str]) -> int:
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return len(body) + (len(f"NATS/1.0\r\n{lines}\r\n".encode()) if headers else 0)
+
+
+QUEUE, KEYS = NatsQueue, NatsKeys

@@ -1,0 +1,116 @@
+"""Connect to NATS, and name what is kept there."""
+
+import asyncio
+import logging
+import os
+import re
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from hashlib import sha256
+from random import shuffle
+from ssl import SSLError
+from typing import Any, TypeVar
+
+from nats.aio.client import Client
+from nats.errors import Error, NoServersError, UnexpectedEOF
+from nats.js.errors import APIError, BucketNotFoundError, KeyNotFoundError
+from nats.js.kv import KeyValue
+
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable
+
+T = TypeVar("T")
+
+logger = logging.getLogger("ultra_asgi")
+
+UNANSWERED = (Error, OSError, TimeoutError)
+"""What a call raises where the server is away, refuses, or is choosing a leader."""
+NO_JETSTREAM = "JetStream does not answer; start nats-server with -js"
+_NOT_A_CLUSTER, _TOO_FEW_PEERS = 10074, (10005, 10023)
+
+# The client's own reconnection gives up for good after an error from the server, and hides what waits in its buffer.
+_ONCE = {"allow_reconnect": False, "max_reconnect_attempts": 1, "reconnect_time_wait": 0, "ping_interval": 10}
+
+
+async def connect(address: Address, more_hosts: Iterable[str] = (), **options: Any) -> Client:
+    """Connect to whichever host answers, or raise `BrokerError`."""
+    causes: deque[Exception] = deque(maxlen=1)
+
+    async def report(error: Exception) -> None:
+        causes.append(error)  # What the client raises says only that it has run out of servers.
+        logger.debug("%s: %s", address, address.scrub(repr(error)))
+
+    hosts, options = list({*address.hosts, *more_hosts}), _ONCE | _login(address) | options
+    shuffle(hosts)
+    for host in hosts:
+        client = Client()
+        try:
+            await client.connect(f"{address.scheme}://{host}", error_cb=report, **options)
+            return client
+        except BaseException as error:
+            await disconnect(client)
+            if not isinstance(error, UNANSWERED):
+                raise
+            cause = causes[0] if causes and isinstance(error, NoServersError) else error
+    is_away = isinstance(cause, OSError | UnexpectedEOF) and not isinstance(cause, SSLError)
+    raise (Unreachable if is_away else BrokerError)(f"{address}: {address.scrub(str(cause)) or 'no answer'}")
+
+
+def _login(address: Address) -> dict[str, Any]:
+    if address.password:
+        return {"user": address.user, "password": address.password}
+    if (file := address.options.get("credentials")) and not os.path.isfile(file):
+        raise BrokerError(f"{address}: there is no credentials file {file}")
+    return {"token": address.user or None, "user_credentials": file}
+
+
+async def disconnect(client: Client) -> None:
+    with suppress(AssertionError, *UNANSWERED):  # It asserts that it was once connected.
+        async with asyncio.timeout(1):
+            await client.close()
+
+
+async def replicated(address: Address, make: Callable[[int], Awaitable[T]]) -> T:
+    """Call `make` with the replicas that the URL asks for, or else with three where there are that many servers."""
+    if asked := address.options.get("replicas"):
+        return await make(int(asked))
+    # In a cluster that has only just formed, the third server may be a moment away.
+    for replicas in (*[3] * 12, 2):
+        try:
+            return await make(replicas)
+        except APIError as error:
+            if error.err_code == _NOT_A_CLUSTER:
+                break
+            if error.err_code not in _TOO_FEW_PEERS:
+                raise
+        await asyncio.sleep(0.25)
+    return await make(1)
+
+
+def plain_name(subject: str) -> str:
+    """Name a stream, consumer or bucket after a subject. Different subjects give different names."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", subject)
+    return plain if plain == subject else f"{plain[:100]}-{sha256(subject.encode()).hexdigest()[:8]}"
+
+
+async def bucket(client: Client, address: Address, name: str, seconds: float) -> KeyValue:
+    """Give a key-value bucket that keeps each value for at least `seconds`."""
+    jetstream = client.jetstream()
+    try:
+        found = await jetstream.key_value(name)
+    except BucketNotFoundError:
+        return await replicated(address, lambda n: jetstream.create_key_value(bucket=name, ttl=seconds, replicas=n))
+    config = (await found.status()).stream_info.config
+    if 0 < (config.max_age or 0) < seconds:
+        await jetstream.update_stream(config, max_age=seconds)
+    return found
+
+
+async def look_up(values: KeyValue, key: str) -> tuple[str, int]:
+    """Give a key's value and revision."""
+    try:
+        entry = await values.get(key)
+    except KeyNotFoundError:
+        return "", 0
+    return (entry.value or b"").decode(), entry.revision or 0

@@ -1,0 +1,229 @@
+"""A queue as a Redis stream, read by the consumer group `ultra`."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from time import monotonic
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError, ResponseError
+
+from ultra_asgi import jsonio
+from ultra_asgi.connectors.brokers.contract import (
+    ID_HEADER,
+    PATIENCE,
+    SWEEP,
+    Claim,
+    Connected,
+    Counts,
+    Delivery,
+    Keys,
+    Message,
+    Queue,
+    Verdict,
+    text_headers,
+)
+
+# Leases go by idle time alone, so all instances share one consumer name and dead ones leave no name behind.
+GROUP = "ultra"
+BODY_FIELDS = (b"body", b"content", b"data", b"payload", b"__data__")
+EXACT_COUNT = 1000
+_LONG_AGO = 1 << 39
+
+_CLAIM = """
+local found = {}
+for i, key in ipairs(KEYS) do
+    found[i] = redis.call('GET', key) or ARGV[i + 1]
+    if found[i] == ARGV[i + 1] then redis.call('SET', key, found[i], 'PX', ARGV[1]) end
+end
+return found"""
+_FINISH = "for _, key in ipairs(KEYS) do redis.call('SET', key, '', 'PX', ARGV[1]) end"
+_DROP = "for i, key in ipairs(KEYS) do if redis.call('GET', key) == ARGV[i] then redis.call('DEL', key) end end"
+
+
+class _OnRedis(Connected[Any]):
+    async def _connect(self, closing: AsyncExitStack) -> Any:
+        address = self.address
+        client: Any = Redis.from_url(
+            f"{address.scheme}://{address.hosts[0]}{address.path}?{address.query}",
+            username=address.user if address.password else None,
+            password=address.password or address.user or None,
+            protocol=2,
+            socket_timeout=PATIENCE,
+            retry=Retry(NoBackoff(), 1, (ConnectionError,)),  # A pooled connection may predate a restart.
+        )
+        closing.push_async_callback(client.aclose)
+        await self._prepare(client)
+        return client
+
+    async def _prepare(self, client: Any) -> None:
+        await client.ping()
+
+
+class RedisQueue(_OnRedis, Queue[Any]):
+    _next_sweep = 0.0
+
+    @property
+    def _notes(self) -> str:
+        return f"{self.name}:notes"
+
+    async def _prepare(self, client: Any) -> None:
+        # Entries are read as they come, without the client's second pass over them.
+        client.set_response_callback("XREADGROUP", lambda response, **_: response[0][1] if response else [])
+        for command in ("XCLAIM", "XRANGE"):
+            client.set_response_callback(command, lambda response, **_: response)
+        try:
+            await client.xgroup_create(self.name, GROUP, "0", mkstream=True)
+        except ResponseError as error:
+            if not str(error).startswith("BUSYGROUP"):
+                raise
+
+    async def put(self, messages: Sequence[Message]) -> None:
+        async with self._connection() as client:
+            commands = client.pipeline(transaction=False)
+            for each in messages:
+                # The first field of that name is the body, so a header may share it.
+                fields = [part for pair in text_headers(each).items() for part in pair]
+                commands.execute_command("XADD", self.name, "*", "body", each.body, *fields)
+            await commands.execute()
+
+    async def take(self, limit: int, wait: float) -> list[Delivery]:
+        async with self._connection() as client:
+            if monotonic() >= self._next_sweep and (returned := await self._sweep(client, limit)):
+                return returned
+            entries = await client.xreadgroup(GROUP, GROUP, {self.name: ">"}, limit, _milliseconds(wait))
+        return [_delivery(*each) for each in entries]
+
+    async def _sweep(self, client: Any, limit: int) -> list[Delivery]:
+        """Take over entries whose lease has run out."""
+        idle = _milliseconds(self.lease)
+        # XAUTOCLAIM would need a round trip for each few entries that live consumers hold.
+        if not (left := await client.xpending_range(self.name, GROUP, "-", "+", limit, idle=idle)):
+            await self._trim(client)
+            self._next_sweep = monotonic() + SWEEP
+            return []
+        entries = await client.xclaim(self.name, GROUP, GROUP, idle, [each["message_id"] for each in left])
+        if returned := [_delivery(*each) for each in entries if each]:
+            notes = await client.hmget(self._notes, [each.serial for each in returned])
+            for each, note in zip(returned, notes, strict=True):
+                each.returned, each.note = True, note and note.decode()
+        return returned
+
+    async def _trim(self, client: Any) -> None:
+        """Remove the entries that every group has acknowledged."""
+        needed = []
+        for group in await client.xinfo_groups(self.name):
+            time, number = _position(group["last-delivered-id"])
+            needed.append((time, number + 1))
+            if oldest := (await client.xpending(self.name, group["name"]))["min"]:
+                needed.append(_position(oldest))
+        await client.xtrim(self.name, minid="{}-{}".format(*min(needed)), approximate=False)
+
+    async def stop_taking(self) -> list[Delivery]:
+        async with self._connection() as client:
+            await self._trim(client)
+        return []
+
+    async def ack(self, deliveries: Sequence[Delivery]) -> None:
+        async with self._connection() as client:
+            commands = client.pipeline(transaction=False).xack(self.name, GROUP, *[each.serial for each in deliveries])
+            if noted := [each.serial for each in deliveries if each.note is not None]:
+                commands.hdel(self._notes, *noted)
+            await commands.execute()
+
+    async def note(self, deliveries: Sequence[Delivery]) -> None:
+        async with self._connection() as client:
+            await client.hset(self._notes, mapping={each.serial: each.note for each in deliveries})
+
+    async def renew(self, deliveries: Sequence[Delivery]) -> None:
+        await self._set_idle(deliveries, 0)
+
+    async def release(self, deliveries: Sequence[Delivery]) -> None:
+        await self._set_idle(deliveries, _LONG_AGO)
+
+    async def _set_idle(self, deliveries: Sequence[Delivery], idle: int) -> None:
+        async with self._connection() as client:
+            await client.xclaim(self.name, GROUP, GROUP, 0, [each.serial for each in deliveries], idle, justid=True)
+
+    async def count(self) -> Counts:
+        async with self._connection() as client:
+            group, length = await self._group(client), await client.xlen(self.name)
+            left = 0
+            if group["pending"]:
+                idle = _milliseconds(self.lease)
+                left = len(await client.xpending_range(self.name, GROUP, "-", "+", group["pending"], idle=idle))
+        unread = group.get("lag")
+        if unread is None or min(unread, length) <= EXACT_COUNT:  # Deleting or trimming entries upsets the lag.
+            unread = sum([1 async for _ in self._after(group["last-delivered-id"])])
+        return Counts(unread + left, group["pending"] - left)
+
+    async def browse(self) -> AsyncIterator[Message]:
+        async with self._connection() as client:
+            await self._trim(client)
+        async for each in self._after(b"0-0"):
+            yield each
+
+    async def _group(self, client: Any) -> Any:
+        return next(each for each in await client.xinfo_groups(self.name) if each["name"] == GROUP.encode())
+
+    async def _after(self, position: bytes) -> AsyncIterator[Delivery]:
+        while True:
+            async with self._connection() as client:
+                entries = await client.xrange(self.name, b"(" + position, "+", 200)
+            if not entries:
+                return
+            for each in entries:
+                yield _delivery(*each)
+            position = entries[-1][0]
+
+
+def _delivery(serial: bytes, fields: list[bytes]) -> Delivery:
+    if fields[0] != b"body":
+        names = fields[::2]
+        if (name := next((each for each in BODY_FIELDS if each in names), None)) is None:
+            body = jsonio.encode(_text(fields))
+            return Delivery(serial.decode(), {"content-type": "application/json"}, body, serial)
+        at = 2 * names.index(name)
+        fields = fields[at : at + 2] + fields[:at] + fields[at + 2 :]
+    headers = _text(fields[2:]) if len(fields) > 2 else {}
+    return Delivery(headers.pop(ID_HEADER, "") or serial.decode(), headers, fields[1], serial)
+
+
+def _text(fields: list[bytes]) -> dict[str, str]:
+    texts = iter([each.decode(errors="backslashreplace") for each in fields])
+    return dict(zip(texts, texts, strict=True))
+
+
+def _position(serial: bytes) -> tuple[int, int]:
+    time, number = serial.split(b"-")
+    return int(time), int(number)
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))
+
+
+class RedisKeys(_OnRedis, Keys[Any]):
+    """A key's value is its holder, or empty once it is finished."""
+
+    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
+        found = await self._run(_CLAIM, claims, _milliseconds(self.lease), *[each.holder for each in claims])
+        return [
+            "held" if holder.decode() == claim.holder else "busy" if holder else "finished"
+            for claim, holder in zip(claims, found, strict=True)
+        ]
+
+    async def finish(self, claims: Sequence[Claim]) -> None:
+        await self._run(_FINISH, claims, _milliseconds(self.retention))
+
+    async def drop(self, claims: Sequence[Claim]) -> None:
+        await self._run(_DROP, claims, *[each.holder for each in claims])
+
+    async def _run(self, script: str, claims: Sequence[Claim], *values: object) -> Any:
+        async with self._connection() as client:
+            return await client.eval(script, len(claims), *[f"{self.name}:key:{each.key}" for each in claims], *values)
+
+
+QUEUE, KEYS = RedisQueue, RedisKeys

@@ -1,0 +1,249 @@
+"""A queue on ActiveMQ or Artemis, over STOMP 1.2.
+
+stompman reads and writes the frames. Its client is not used: that reconnects unseen, and confirms no acknowledgement
+and no transaction.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence, Sized
+from contextlib import AsyncExitStack, suppress
+from itertools import count
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import stompman
+
+from ultra_asgi.connectors.brokers.contract import ID_HEADER, SWEEP, Counts, Message, text_headers
+from ultra_asgi.connectors.brokers.pushed import PushedQueue, Session
+
+_FOR_DELIVERY = {"ack", "browser", "message-id", "original-destination", "redelivered", "subscription", "timestamp"}
+_FOR_SENDING = {"destination", "destination-type", "expires", "persistent", "priority", "receipt", "transaction"}
+PROTOCOL_HEADERS = frozenset({*_FOR_DELIVERY, *_FOR_SENDING, "amq-msg-type", "content-length", "transformation"})
+HOLDER_HEADER = "ultra_holder"  # A selector reads "-" as a minus.
+MAX_PREFETCH = 32766
+COPY_SECONDS = 5.0
+CENSUS_SECONDS = 0.3
+
+
+class _Session(Session):
+    answer_census: Callable[[], Awaitable[None]]
+
+    def __init__(self, name: str, window: int, writer: asyncio.StreamWriter) -> None:
+        super().__init__(name, window)
+        self.writer = writer
+        self.holder = os.urandom(8).hex()
+        self.numbers = map(str, count())
+        self.answers: dict[str, asyncio.Future[Any]] = {}
+        self.browsers: dict[str, asyncio.Queue[Any]] = {}
+        self.failure: Exception | None = None
+        self.is_classic = False
+        self.prefix = "/queue/"
+
+    @property
+    def is_open(self) -> bool:
+        return self.failure is None
+
+    def write(self, frame: Any, headers: dict[str, str], **body: bytes) -> None:
+        if self.failure is not None:
+            raise self.failure
+        self.writer.write(stompman.dump_frame(frame(headers=headers, **body)))
+
+    async def ask(self, frame: Any, headers: dict[str, str]) -> Any:
+        """Send a frame, and wait for its receipt."""
+        receipt = "" if frame is stompman.ConnectFrame else next(self.numbers)
+        self.write(frame, {**headers, "receipt": receipt} if receipt else headers)
+        self.answers[receipt] = asyncio.get_running_loop().create_future()
+        return await self.answers[receipt]
+
+    async def listen(self, reader: asyncio.StreamReader, silence: float) -> None:
+        parser = stompman.FrameParser()
+        try:
+            while chunk := await asyncio.wait_for(reader.read(1 << 16), silence):
+                for frame in parser.parse_frames_from_chunk(chunk):
+                    self._on_frame(frame)
+                if self.consuming and chunk != b"\n":
+                    # ActiveMQ holds small packets back until TCP has confirmed the last, which a reply does at once.
+                    self.writer.write(b"\n")
+            raise ConnectionError("the broker closed the connection")
+        except OSError as error:
+            self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        self.failure = error
+        self.lose_all()
+        for answer in self.answers.values():
+            if not answer.done():
+                answer.set_exception(error)
+        for frames in self.browsers.values():
+            frames.put_nowait(None)
+
+    def _on_frame(self, frame: Any) -> None:
+        if isinstance(frame, stompman.MessageFrame):
+            headers: Any = frame.headers
+            if headers["subscription"] in ("main", "retry", "mine"):
+                self.receive(_message(frame), headers["ack"], headers.get("redelivered") == "true")
+            elif frames := self.browsers.get(headers["subscription"]):
+                frames.put_nowait(frame)
+        elif isinstance(frame, stompman.ErrorFrame):
+            raise ConnectionError(frame.headers.get("message", "the broker sent an error"))
+        elif isinstance(frame, stompman.ReceiptFrame | stompman.ConnectedFrame):
+            answer = self.answers.pop(str(frame.headers.get("receipt-id", "")), None)
+            if answer is not None and not answer.done():
+                answer.set_result(frame.headers)
+
+    async def beat(self, seconds: float) -> None:
+        while self.is_open:
+            self.writer.write(b"\n")
+            await asyncio.sleep(seconds)
+
+    async def subscribe(self, id: str, queue: str, prefetch: int, **more: str) -> None:
+        headers = {"id": id, "destination": self.prefix + queue, "ack": "client-individual"}
+        headers |= {"activemq.prefetchSize": str(min(prefetch, MAX_PREFETCH)), "subscription-type": "ANYCAST"}
+        if not self.is_classic:  # Artemis counts its window in bytes.
+            headers["consumer-window-size"] = str(16 << 20 if id == "main" else -1)
+        await self.ask(stompman.SubscribeFrame, headers | more)
+
+    async def consume(self) -> None:
+        if self.is_classic:
+            await self.answer_census()
+        mine = {"selector": f"{HOLDER_HEADER} = '{self.holder}'", "activemq.priority": "100"}
+        await self.subscribe("mine", self.retry_name, MAX_PREFETCH, **mine)
+        await self.subscribe("retry", self.retry_name, MAX_PREFETCH)
+        while await self.wait(SWEEP / 2):
+            pass
+        await self.subscribe("main", self.name, self.window)
+
+    async def send(self, queue: str, messages: Sequence[Message], acks: Sequence[Any]) -> None:
+        # In a transaction, the broker writes its journal once for them all.
+        transaction = {"transaction": next(self.numbers)}
+        terms = {"destination": self.prefix + queue, "persistent": "true", "destination-type": "ANYCAST", **transaction}
+        if queue == self.retry_name:
+            terms[HOLDER_HEADER] = self.holder
+        self.write(stompman.BeginFrame, transaction)
+        for each in messages:
+            headers = {name: value for name, value in text_headers(each).items() if name not in PROTOCOL_HEADERS}
+            if not _is_text(each):
+                headers["content-length"] = str(len(each.body))
+            self.write(stompman.SendFrame, headers | terms, body=each.body)
+        for receipt in acks if self.is_classic else ():
+            self.write(stompman.AckFrame, {"id": receipt, **transaction})
+        await self.ask(stompman.CommitFrame, transaction)
+        # Artemis applies an ack at once, even in a transaction, so there the copies must be stored first.
+        await asyncio.gather(*(self.ask(stompman.AckFrame, {"id": each}) for each in acks if not self.is_classic))
+
+    async def fetch_copies(self) -> None:
+        while self.copies and self.is_open and await self.wait(COPY_SECONDS):
+            pass
+
+    async def look(self, queue: str) -> list[Message]:
+        # Only ActiveMQ Classic has browsers. Elsewhere this holds the messages for a moment and acknowledges none.
+        frames = self.browsers[id := next(self.numbers)] = asyncio.Queue()
+        await self.subscribe(id, queue, MAX_PREFETCH, **({"browser": "true", "ack": "auto"} if self.is_classic else {}))
+        found = []
+        with suppress(TimeoutError):
+            while frame := await asyncio.wait_for(frames.get(), None if self.is_classic else 1):
+                if frame.headers.get("browser") == "end":
+                    break
+                found.append(_message(frame))
+        del self.browsers[id]
+        await self.ask(stompman.UnsubscribeFrame, {"id": id})
+        return found
+
+
+def _message(frame: Any) -> Message:
+    headers = {name: value for name, value in frame.headers.items() if name not in PROTOCOL_HEADERS}
+    headers.pop(HOLDER_HEADER, None)
+    return Message(headers.pop(ID_HEADER, None) or frame.headers["message-id"], headers, frame.body)
+
+
+def _is_text(message: Message) -> bool:
+    """Whether it can go without a length, which makes it a TextMessage for JMS consumers."""
+    kind = str(message.headers.get("content-type"))
+    if b"\0" in message.body or not message.body or not ("json" in kind or "xml" in kind or kind.startswith("text/")):
+        return False
+    return message.body.decode(errors="ignore").encode() == message.body
+
+
+async def _log_in(queue: "StompQueue", closing: AsyncExitStack) -> _Session:
+    address, secure = queue.address, queue.address.scheme != "stomp"
+    place = urlsplit(f"//{address.hosts[0]}")
+    reader, writer = await asyncio.open_connection(place.hostname, place.port or 61613 + secure, ssl=secure or None)
+    session, beat = _Session(queue.name, queue.window, writer), max(5.0, queue.lease / 2)
+    closing.callback(writer.close)
+    closing.callback(session.fail, ConnectionError("the connection was closed"))
+    closing.callback(asyncio.create_task(session.listen(reader, 3 * beat)).cancel)
+    hello = {"accept-version": "1.2", "host": address.path[1:] or str(place.hostname)}
+    hello["heart-beat"] = f"{beat * 1000:.0f},{beat * 1000:.0f}"
+    if address.user:
+        hello |= {"login": address.user, "passcode": address.password}
+    server = (await session.ask(stompman.ConnectFrame, hello)).get("server", "")
+    session.is_classic = server.startswith("ActiveMQ/")
+    session.prefix = "" if "Artemis" in server else "/queue/"
+    closing.callback(asyncio.create_task(session.beat(beat / 3)).cancel)
+    closing.push_async_callback(session.ask, stompman.DisconnectFrame, {})
+    return session
+
+
+class _Census:
+    """Questions and answers share a topic. A refusal ends a connection, so this has one of its own."""
+
+    def __init__(self, session: _Session) -> None:
+        self._session = session
+        self._topic = {"destination": f"/topic/{session.census_name}"}
+        self._frames = session.browsers["census"] = asyncio.Queue()
+
+    async def join(self) -> Self:
+        await self._session.ask(stompman.SubscribeFrame, {"id": "census", "ack": "auto", **self._topic})
+        return self
+
+    async def answer(self, held: Sized) -> None:
+        with suppress(OSError):
+            while frame := await self._frames.get():
+                if asker := frame.headers.get("asker"):
+                    self._session.write(stompman.SendFrame, {"for": asker, **self._topic}, body=b"%d" % len(held))
+
+    async def take(self, most: int) -> int:
+        held = 0
+        self._session.write(stompman.SendFrame, {"asker": self._session.holder, **self._topic}, body=b"?")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CENSUS_SECONDS):
+                while held < most and (frame := await self._frames.get()):
+                    held += int(frame.body) if frame.headers.get("for") == self._session.holder else 0
+        return min(held, most)
+
+
+class StompQueue(PushedQueue[_Session]):
+    async def _connect(self, closing: AsyncExitStack) -> _Session:
+        session, side = await _log_in(self, closing), await closing.enter_async_context(AsyncExitStack())
+
+        async def answer_census() -> None:
+            with suppress(OSError):
+                census = await _Census(await _log_in(self, side)).join()
+                side.callback(asyncio.create_task(census.answer(session.held)).cancel)
+
+        session.answer_census = answer_census
+        return session
+
+    async def length(self) -> int:
+        async with self._connection() as session:
+            return sum([len(await session.look(name)) for name in (self.name, session.retry_name)])
+
+    async def count(self) -> Counts:
+        total = await self.length()
+        async with self._connection() as session:
+            held = min(len(session.held), total)
+            if held < total and session.is_classic:
+                with suppress(OSError):
+                    async with AsyncExitStack() as side:
+                        held = max(held, await (await _Census(await _log_in(self, side)).join()).take(total))
+        return Counts(total - held, held)
+
+    async def browse(self) -> AsyncIterator[Message]:
+        async with self._connection() as session:
+            found = await session.look(self.name)
+        for each in found:
+            yield each
+
+
+QUEUE = StompQueue

@@ -1,0 +1,1 @@
+"""HTTP services: their accounts and connections."""

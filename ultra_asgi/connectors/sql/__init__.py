@@ -1,0 +1,1 @@
+"""Databases: their accounts, statements, values and connections."""

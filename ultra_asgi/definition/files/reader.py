@@ -1,0 +1,80 @@
+"""Turn a file into text, and text into data."""
+
+import io
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+from ultra_asgi.definition.files.json_text import read_json
+from ultra_asgi.definition.files.tree import Lines, Tree, refusal
+from ultra_asgi.definition.model import Definition
+from ultra_asgi.errors import DefinitionError, Mistake, suggest
+
+JSON_SUFFIXES = (".json", ".slp")
+SUFFIXES = (".yaml", ".yml", *JSON_SUFFIXES)
+MAX_YAML_BYTES = 1 << 20
+MAX_JSON_BYTES = 8 << 20
+
+
+def read_file(path: str | os.PathLike[str]) -> Definition:
+    """Read a file. Mistakes that reading can go past, such as duplicate keys, are in the result; others are raised."""
+    name = os.fspath(path)
+    try:
+        text = file_text(Path(name))
+    except DefinitionError as error:
+        raise DefinitionError(*_named(name, error.mistakes)) from None
+    return read_text(text, name)
+
+
+def read_text(text: str, name: str = "") -> Definition:
+    """Read `text` as JSON where its file's `name` says so, and otherwise as YAML."""
+    try:
+        _check_size(len(text), name)
+        tree = _tree(io.StringIO(text, newline=None).read(), name)
+    except DefinitionError as error:
+        raise DefinitionError(*_named(name, error.mistakes)) from None
+    definition = Definition(tree.root.value, name, Lines(tree.root))
+    for message, place, line in tree.mistakes:
+        definition.mistakes.append(definition.mistake(message, *place)._replace(line=line))
+    return definition
+
+
+def _tree(text: str, name: str) -> Tree:
+    if text.lstrip().startswith("```"):
+        raise refusal("the text is inside a Markdown fence; remove the two ``` lines", 1)
+    if is_json(name) and text.strip():
+        return read_json(text)
+    from ultra_asgi.definition.files.yaml_text import read_yaml
+
+    return read_yaml(text)
+
+
+def file_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_JSON_BYTES + 1)
+    except FileNotFoundError:
+        others = [each.name for each in path.parent.glob("*") if each.suffix.lower() in SUFFIXES]
+        raise refusal(f"no such file{suggest(path.name, others)}") from None
+    except OSError as error:
+        raise refusal(f"cannot read it: {error.strerror}") from None
+    _check_size(len(data), path.name)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise refusal("the text is not UTF-8; save the file as UTF-8", data.count(b"\n", 0, error.start) + 1) from None
+
+
+def _check_size(size: int, name: str) -> None:
+    limit = MAX_JSON_BYTES if is_json(name) else MAX_YAML_BYTES
+    if size > limit:
+        raise refusal(f"the file is larger than {limit >> 20} MiB; move parts into child pipelines or data files")
+
+
+def is_json(name: str) -> bool:
+    return PurePath(name).suffix.lower() in JSON_SUFFIXES
+
+
+def _named(name: str, mistakes: Iterable[Mistake]) -> list[Mistake]:
+    return [mistake._replace(file=name) for mistake in mistakes]

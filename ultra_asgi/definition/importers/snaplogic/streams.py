@@ -1,0 +1,158 @@
+"""The snaps that work on a whole stream. In SnapLogic that is all of a run, so each step has `whole_run`."""
+
+from typing import Any
+
+from ultra_asgi.definition.importers.snaplogic.parts import Parts, Step, Untranslatable, step
+from ultra_asgi.definition.importers.snaplogic.properties import POSITION, numbering, without_numbers
+from ultra_asgi.definition.importers.snaplogic.settings import Settings
+from ultra_asgi.definition.importers.translation import one_or_list
+from ultra_asgi.expressions import path_text
+
+_MEMORY = r".*memory.*|outOfResourceTimeout|minimumFreeDiskSpace"
+_ORDERS = {"ascending": "ascending", "descending": "descending"}
+_FUNCTIONS = {name: name for name in ("sum", "count", "min", "max", "avg", "concat")}
+_ALL = 2**53 - 1
+
+
+def _whole(kind: str, **settings: Any) -> Step:
+    return step(kind, **settings, whole_run=True)
+
+
+def _sorter(keys: list[str], orders: list[str], null_greater: bool, null_safe: bool) -> Step:
+    nulls = ["last" if (order == "ascending") == null_greater else "first" for order in orders]
+    return _whole(
+        "sort",
+        by=one_or_list(keys),
+        order="descending" in orders and _same_or_each(orders),
+        nulls="first" in nulls and _same_or_each(nulls),
+        null_safe=null_safe,
+    )
+
+
+def _same_or_each(values: list[str]) -> str | list[str]:
+    return values[0] if len(set(values)) == 1 else values
+
+
+def sort(settings: Settings) -> Parts:
+    settings.ignore(_MEMORY)
+    overall = settings.choice("sortOrder", _ORDERS, "ascending")
+    keys, orders = [], []
+    for row in settings.rows("sortPaths"):
+        order = row.choice("sortOrderInd", {**_ORDERS, "global": overall}, overall)
+        if path := row.path("sortPath"):
+            keys.append(row.checked(path))
+            orders.append(order)
+    if not keys:
+        raise Untranslatable("it has no path to sort by")
+    return Parts({"": _sorter(keys, orders, settings.flag("nullGreater"), settings.flag("nullSafeAccess"))})
+
+
+def aggregate(settings: Settings) -> Parts:
+    settings.ignore(f"sortedStreams|{_MEMORY}")
+    fields = {}
+    for row in settings.rows("aggregateFields"):
+        function = row.choice("function", {**_FUNCTIONS, "uniqueconcat": "concat_distinct"}, "sum")
+        value, name = row.code("field"), row.source("resultField")
+        if value or name:
+            fields[name or function] = {function: value or "$"}
+    by = {}
+    for row in settings.rows("groupByFields"):
+        name, key = row.source("(output|result).*"), row.code(".*field.*")
+        by[name or key] = key
+    functions = {function for call in fields.values() for function in call}
+    if settings.flag("integerMode") and functions & {"sum", "avg"}:
+        raise Untranslatable("there is no equal of its setting integerMode")
+    separator = bool(functions & {"concat", "concat_distinct"}) and "|"
+    return Parts({"": _whole("aggregate", by=by, fields=fields, separator=separator)})
+
+
+def head_or_tail(settings: Settings) -> Parts:
+    """The offset of both counts from the start."""
+    offset, count = settings.count("offset", 0) or None, settings.count("numberOfDocs|numOfDocs", 1)
+    if settings.snap.short_class == "flow-head":
+        return Parts({"": _whole("head", count=count, offset=offset)})
+    skipped = {"offset": _whole("head", count=_ALL, offset=offset)} if offset else {}
+    return Parts({**skipped, "": _whole("tail", count=count)})
+
+
+def sequence(settings: Settings) -> Parts:
+    start, increment = settings.count("initialValueProp", 1), settings.count("stepValueProp", 1)
+    count, keeps = settings.count("numberOfDocumentsProp", 1), settings.flag("passThroughProp")
+    numbers = {"start": start != 1 and start, "step": increment != 1 and increment}
+    if not settings.snap.links_in and (count != 1 or not settings.snap.inputs):
+        return Parts({"": step("sequence", count=count, **numbers)})
+    only_number = {} if keeps else {"only": step("mapper", map={"$value": "$value"})}
+    return Parts({"": _whole("sequence", **numbers), **only_number})
+
+
+def exit_(settings: Settings) -> Parts:
+    message = settings.expression("KeyErrorMsg")
+    message = message if isinstance(message, str) and message != "''" else "Exceeded threshold limit"
+    after = settings.count("KeyThresholdLimit", 0)
+    if not after:
+        return Parts({"": step("fail", message=message)})
+    own = step("fail", when=f"{POSITION} > {after if isinstance(after, int) else f'({after})'}", message=message)
+    return Parts({"position": numbering(), "": own, "result": without_numbers()})
+
+
+def join(settings: Settings) -> Parts:
+    settings.ignore(_MEMORY)
+    types = {"inner": "inner", "leftouter": "left", "rightouter": "right", "outer": "outer", "fullouter": "outer"}
+    how = settings.choice("joinType", {**types, "merge": "merge"}, "inner")
+    is_sorted = settings.choice("sortedStreams", {"unsorted": False, "ascending": True, "descending": True}, False)
+    null_greater, null_safe = settings.flag("nullGreater"), settings.flag("nullSafeAccess")
+    if how in ("outer", "merge") or settings.snap.error_behavior == "ignore":
+        settings.ignore("noMatchData")
+    if len(settings.snap.inputs) < 2:
+        raise Untranslatable("it has fewer than two input views")
+    labels = {view: str(each.label or view) for view, each in settings.snap.inputs.items()}
+    if how == "merge":
+        settings.ignore("joinPaths")
+        return _merge(labels)
+
+    keys = _keys_by_view(settings, labels)
+    left, *others = [view for view in labels if view not in keys] + list(keys)
+    if len(labels) != len(keys) + 1:
+        raise Untranslatable("its join paths must name every input view but the left one")
+    # SnapLogic sorts unsorted input by the key, and that is the order of its output.
+    first = keys[others[0]][0]
+    by_key = {} if is_sorted else {"order": _sorter(first, ["ascending"] * len(first), null_greater, null_safe)}
+    joins = [(left, Parts(by_key), Parts({}))]
+    for view in others:
+        ours, theirs = map(one_or_list, keys[view])
+        named = {"key": ours} if ours == theirs else {"left_key": ours, "right_key": theirs}
+        own = _joiner(how, labels[view], **named, keep_right_key=True, match_types=True, null_safe=null_safe)
+        joins.append((view, Parts({}), Parts({"": own})))
+    return Parts({}, joins=joins)
+
+
+def _joiner(how: str, right_label: str, **settings: Any) -> Step:
+    own = step("join", type=how != "inner" and how, **settings, prefix=f"{right_label}_")
+    return own | ({} if how == "inner" else {"fill_nulls": False}) | {"whole_run": True}
+
+
+def _keys_by_view(settings: Settings, labels: dict[str, str]) -> dict[str, tuple[list[str], list[str]]]:
+    views = {view: view for view in labels} | {label: view for view, label in labels.items()}
+    keys: dict[str, tuple[list[str], list[str]]] = {}
+    for row in settings.rows("joinPaths"):
+        label, pair = row.text("rightInputView", list(labels)[1]), (_key(row, "leftPath"), _key(row, "rightPath"))
+        if label not in views:
+            raise Untranslatable(f'a join path names the view "{label}", which it does not have')
+        for side, key in zip(keys.setdefault(views[label], ([], [])), pair, strict=True):
+            side.append(key)
+    return keys
+
+
+def _key(row: Settings, name: str) -> str:
+    source = row.source(name)
+    is_bare_name = source.isidentifier() and not source.startswith("_") and source not in ("true", "false", "null")
+    return row.checked(path_text([source]) if is_bare_name else source)
+
+
+def _merge(labels: dict[str, str]) -> Parts:
+    """Pair documents by their positions."""
+    joins = []
+    for at, (view, label) in enumerate(labels.items()):
+        joiner = Parts({"": _joiner("outer", label, key=POSITION)} if at else {})
+        joins.append((view, Parts({"position": numbering()}), joiner))
+    return Parts({"result": without_numbers()}, joins=joins)

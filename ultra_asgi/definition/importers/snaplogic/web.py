@@ -1,0 +1,205 @@
+"""The snaps that call a URL: HTTP Client and REST Get."""
+
+import re
+from itertools import zip_longest
+from typing import Any
+
+from ultra_asgi.definition.importers.snaplogic.export import Code
+from ultra_asgi.definition.importers.snaplogic.files import retry
+from ultra_asgi.definition.importers.snaplogic.parts import Parts, Step, Untranslatable, step
+from ultra_asgi.definition.importers.snaplogic.settings import Settings, is_unset
+from ultra_asgi.errors import DefinitionError
+from ultra_asgi.expressions import Expression, quote
+from ultra_asgi.steps.web.urls import UrlTemplate, url_expression
+
+_KEPT = "$http_response"
+_USUAL_TIMEOUT = 900
+_SPRINTF = re.compile(r"""(['"])([^'"\\]*)\1\.sprintf\(([\w$.,\s]+)\)""")
+_REDIRECTS = [301, 302, 303, 307, 308]
+_FORMATS = {"default": None, "auto": None, "json": "json", "text": "text", "binary": "bytes"}
+_PAGE_FIELDS = {
+    r"\$\.?entity\b": "$content",
+    r"\$\.?statusLine\.statusCode\b": "$status",
+    r"\bsnap\.out\.totalCount\b": "$page",
+}
+# These tune the connection, or let a call succeed that fails here with a message.
+_TRANSPORT = (
+    "enableDebug|formEncodeSpace|preventURLEncoding|cookie(Policy|Spec)|connTimeout|trustAllCerts|diskStaging.*"
+    "|autoRetry429|useRetryAfterHeader|maxRedirect|allow(Relative|Circular)Redirect|paginationInterval|showAllHeaders"
+    "|.*URLEncod(ing|ed)(Value)?"
+)
+
+
+def http_client(settings: Settings) -> Parts:
+    client, pages = settings.group("clientProperties"), settings.group("pagination")
+    connection, retries, redirects, output = map(client.group, ("connection", "retry", "redirects", "outputProps"))
+    for each in (settings, pages, connection, retries, redirects):
+        each.ignore(_TRANSPORT)
+    method = settings.text("httpMethod", "GET").upper()
+    headers = _pairs(settings, "header", "headerNameProp", "headerValProp")
+    body = _body(settings.group("httpEntity"), headers)
+    allowed: list[int | str] = [] if redirects.flag("followRedirection", default=True) else [*_REDIRECTS]
+    allowed += [] if output.flag("errorRespToErrorview", default=True) else ["4xx", "5xx"]
+    # Our retry follows any failure, so it stands only for a condition that includes the server's errors.
+    again = retry(retries.number("maxRetry"), retries.number("retryInterval", 3))
+    is_retried = re.search(r"5xx|all", retries.text("retryCondition"), re.IGNORECASE)
+    own = step(
+        "http",
+        url=_url(settings, "uri"),
+        method=(method != "GET" or body is not None) and method,
+        query=_pairs(settings, "queryParam", "paramKeyProp", "paramValProp"),
+        headers=headers,
+        body=body,
+        paging=_paging(pages),
+        allow_status=allowed,
+        timeout=_timeout(connection, "readTimeout"),
+        retry=is_retried and again,
+    )
+    path = output.source("extractEntityPath") or "$entity"
+    extracted = output.flag("extractEntity") and f"[].concat({output.checked(path)})"
+    return _with_output(settings, own, output.choice("responseType", _FORMATS, None), extracted or "")
+
+
+def rest_get(settings: Settings) -> Parts:
+    settings.ignore(f"{_TRANSPORT}|retry|retryInterval|retryPolicy")
+    own = step(
+        "http",
+        url=_url(settings, "serviceUrl"),
+        query=_pairs(settings, "queryParams", "queryParam", "queryParamValue"),
+        headers=_pairs(settings, "header", "headerKey", "headerValue"),
+        paging=_paging(settings),
+        allow_status=not settings.flag("followRedirects", default=True) and _REDIRECTS,
+        timeout=_timeout(settings, "timeout"),
+    )
+    format_ = settings.choice("responseEntityType", _FORMATS, None)
+    each = settings.flag("processArray") and "[].concat($entity).map(entity => ({...$, entity}))"
+    return _with_output(settings, own, "bytes" if settings.flag("rawData") else format_, each or "")
+
+
+def _with_output(settings: Settings, own: Step, format_: str | None, documents: str) -> Parts:
+    """Give what the call answered under SnapLogic's names. `documents` makes a list of outputs from that."""
+    snap = settings.snap
+    if len(snap.outputs) > 1 or snap.takes_binary:
+        raise Untranslatable("it has a binary input view, or a second output view")
+    accounts = _accounts(snap.account)
+    own |= step("http", account=next(iter(accounts), None))
+    if snap.gives_binary:
+        return Parts({"": own | {"binary": True}}, accounts=accounts)
+    routes_errors = snap.error_behavior == "continue"
+    own |= step("http", format=format_, details=True, into=(bool(snap.inputs) or routes_errors) and _KEPT)
+    at = f"{_KEPT}." if "into" in own else "$"
+    status = {"protoVersion": f"{at}version", "statusCode": f"{at}status", "reasonPhrase": f"{at}reason"}
+    fields = {"$statusLine": status, "$entity": f"{at}content", "$headers": f"{at}headers"}
+    original = {"$original": "$"} if snap.inputs else {}
+    steps = _with_error_body(own) if routes_errors else {"": own}
+    steps["response"] = step("mapper", map=fields | original, drop=original and f"$original.{_KEPT[1:]}")
+    if documents:
+        steps["entities"] = step("generate", expression=documents)
+    error_fields = {"$error_entity": f"$original?.{_KEPT[1:]}?.content ?? null"}
+    return Parts(steps, error_fields=error_fields, scratch=(_KEPT,), accounts=accounts)
+
+
+def _with_error_body(own: Step) -> dict[str, Step]:
+    """Fail in a later step, so that the error view gets what the server answered. Retries and pages cannot wait."""
+    allowed = own.get("allow_status", [])
+    if own.keys() & {"retry", "paging"} or "4xx" in allowed:
+        return {"": own}
+    check = step("fail", when=f"{_KEPT}.status >= 400", status=502, message=f"'the server answered ' + {_KEPT}.status")
+    return {"": own | {"allow_status": [*allowed, "4xx", "5xx"]}, "status": check}
+
+
+def _url(settings: Settings, name: str) -> str:
+    value = settings.take(name)
+    if isinstance(value, Code):
+        url = settings.checked(_as_sum(value.source))
+        url = url if url[0] in "$_'\"`(" else f"({url})"
+    elif isinstance(value, str) and value.strip():
+        url = quote(value.strip()) if re.search(r"[${}`\\]", value) else value.strip()
+    else:
+        raise Untranslatable("it has no URL")
+    try:
+        UrlTemplate(url_expression(url).parts(), "").check()
+    except DefinitionError as error:
+        raise Untranslatable(str(error).partition(";")[0]) from None
+    return url
+
+
+def _as_sum(source: str) -> str:
+    """Write a plain `sprintf` with `+`, so that the author's text can be told from the values."""
+    if not (call := _SPRINTF.fullmatch(source)):
+        return source
+    texts, values = call[2].split("%s"), [each.strip() for each in call[3].split(",")]
+    if len(texts) != len(values) + 1 or "%" in "".join(texts):
+        return source
+    pairs = zip_longest((text and quote(text) for text in texts), values)
+    return " + ".join(piece for pair in pairs for piece in pair if piece)
+
+
+def _pairs(settings: Settings, table: str, name: str, value: str) -> dict[str, Any]:
+    """A name that is given twice gets a list."""
+    values: dict[str, list[Any]] = {}
+    for row in settings.rows(table):
+        key, each = row.text(name), row.expression(value)
+        values.setdefault(key, []).append("''" if each is None else each)
+    return {key: each[0] if len(each) == 1 else each for key, each in values.items() if key}
+
+
+def _body(entity: Settings, headers: dict[str, Any]) -> Any:
+    how = entity.choice("entityType", {"none": "", "raw": "raw", "xwwwformurlencoded": "form"}, "")
+    body = entity.expression("rawEntity") if how == "raw" else None
+    if how == "form":
+        body = _pairs(entity, "urlEncodedForm", ".*(key|name).*", ".*val.*")
+        if "content-type" not in map(str.lower, headers):
+            headers["content-type"] = "'application/x-www-form-urlencoded'"
+    entity.ignore(".*")  # The other types' settings stay in an export, unused.
+    return body
+
+
+def _timeout(settings: Settings, name: str) -> int | None:
+    seconds = settings.number(name, _USUAL_TIMEOUT)
+    return seconds if 0 < seconds < _USUAL_TIMEOUT else None
+
+
+def _paging(pages: Settings) -> dict[str, str] | None:
+    has_next, url = _of_page(pages, "hasNext"), _of_page(pages, "nextUrl")
+    if not has_next:
+        pages.ignore("maxPage|override.*|reuseParamsForPagination")
+        return None
+    query = [
+        f"{quote(row.text('overrideParamName'))}: {_of_page(row, 'overrideParamValue') or 'null'}"
+        for row in pages.rows("overrideParams")
+    ]
+    follows_url = pages.flag("overrideURI", default=True) and bool(url)
+    if follows_url == bool(query):
+        raise Untranslatable("its pages need either a next URL or query values that change")
+    if not follows_url:
+        pages.ignore("reuseParamsForPagination")
+    most = pages.count("maxPage", 0)
+    condition = f"$page < ({most}) && ({has_next})" if most else f"({has_next})"
+    return {"next": f"{condition} ? {url if follows_url else '{' + ', '.join(query) + '}'} : null"}
+
+
+def _of_page(settings: Settings, name: str) -> str:
+    """Take an expression about a response, in the names that `paging` has for its parts."""
+    source = settings.source(name)
+    for pattern, ours in _PAGE_FIELDS.items():
+        source = re.sub(pattern, ours, source)
+    reads = Expression(source := settings.checked(source)).reads if source else frozenset()
+    if reads is None or not reads <= {"content", "status", "headers", "page"}:
+        raise Untranslatable(f"its {name} reads more than the response")
+    return source
+
+
+def _accounts(reference: Any) -> dict[str, dict[str, Any]]:
+    """An export names an account but holds no credentials, so they come from the environment."""
+    if is_unset(reference | {"ref_class_id": None} if isinstance(reference, dict) else reference):
+        return {}  # A snap keeps the type of an account that was taken off it.
+    kind = str(reference.get("ref_class_id")).lower() if isinstance(reference, dict) else ""
+    if "noauth" in kind:
+        return {}
+    if not re.search("basic|oauth2|bearer|token", kind):
+        raise Untranslatable("its account is computed, or is of a type other than basic, bearer or OAuth2")
+    name = "_".join(re.findall(r"[a-z0-9]+", str(reference.get("label") or "api").rpartition("/")[2].lower()))
+    name = name if name[:1].isalpha() else f"api_{name}"
+    secrets = ("username", "password") if "basic" in kind else ("token",)
+    return {name: {secret: f"${{{name}_{secret}}}".upper() for secret in secrets}}

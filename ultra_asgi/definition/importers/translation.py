@@ -1,0 +1,50 @@
+"""What both translators share: checking the shape of the original, and a definition whose lines point into it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from ultra_asgi.definition.model import Definition, Place
+from ultra_asgi.errors import DefinitionError
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Translation(Definition):
+    params_are_filled_in: bool = False
+    """Whether the params' values already stand in the steps, so that a converted file has no use for them."""
+
+
+def translation(original: Definition, data: dict[str, Any], origins: dict[Place, Place]) -> Translation:
+    """`origins` has, for places in `data`, the places in the original that they came from."""
+    lines = {place: original.lines[origin] for place, origin in origins.items() if origin in original.lines}
+    return Translation(given(**data), original.file, lines, original.mistakes)
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    """Leave out what a person would: settings that are null, false or empty."""
+    return {name: value for name, value in settings.items() if value or type(value) is int}
+
+
+def shaped(original: Definition, value: Any, shape: type[T], *place: str | int) -> T:
+    """Convert `value`, which is at `place` in the original, or raise its mistakes so far with this one."""
+    try:
+        return msgspec.convert(value, shape, strict=False)
+    except msgspec.ValidationError as error:
+        message, _, path = str(error).replace("`", "").partition(" - at $")
+        inner = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path.partition("[...]")[0])]
+        mistake = original.mistake(message[0].lower() + message[1:], *place, *inner)
+        raise DefinitionError(*original.mistakes, mistake) from None
+
+
+def route_targets(routes: dict[str, list[str]]) -> Any:
+    """Write a connection's `to` in its shortest form."""
+    short = {route: one_or_list(names) for route, names in routes.items() if names}
+    return short["success"] if short.keys() == {"success"} else short
+
+
+def one_or_list(items: list[Any]) -> Any:
+    return items[0] if len(items) == 1 else items

@@ -1,0 +1,163 @@
+"""The JSON Schema of pipeline files, made from the declarations of the steps."""
+
+from collections.abc import Mapping
+from typing import Any, get_args, get_origin
+
+import msgspec
+from msgspec import NODEFAULT, UNSET, Struct, StructMeta, UnsetType
+from msgspec.structs import FieldInfo
+
+from ultra_asgi.definition.model import Options
+from ultra_asgi.expressions import Path
+from ultra_asgi.settings.conversion import alternatives, description_of, fields_of, is_expression
+from ultra_asgi.settings.task import TaskSettings
+from ultra_asgi.steps.contract import Step
+from ultra_asgi.steps.contract.policy import Policy
+
+Schema = dict[str, Any]
+
+_NAME = {"type": "string"}
+_ELEMENT = {"anyOf": [_NAME, {"type": "object", "properties": {"element": _NAME}, "required": ["element"]}]}
+
+
+def file_schema(kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy]) -> Schema:
+    shared: Schema = {}
+    options = options_schema(policies, shared)
+    for name, kind in kinds.items():
+        own = _with_aliases(struct_schema(kind, shared), kind.aliases)
+        common = {each: _reference(f"options/properties/{each}") for each in options["properties"]}
+        shared[f"kind.{name}"] = own | {"properties": {"kind": True, **common, **own["properties"]}}
+    properties = {
+        "name": {"type": "string", "description": "The pipeline's name, and its path under `ultra serve`."},
+        "description": {"type": "string", "description": "A note for readers."},
+        "params": {"type": "object", "description": "Defaults of the values that expressions read as `_name`."},
+        "run_params": {"type": "object", "description": "Params that an expression gives anew as each run starts."},
+        "task": struct_schema(TaskSettings, shared),
+        "accounts": {
+            "type": "object",
+            "description": "Connection settings by name. `${NAME}` is a secret from the environment.",
+            "additionalProperties": {"type": "object"},
+        },
+        "preview": {"type": "boolean", "description": "Whether a preview runs all of the pipeline's functions."},
+        "steps": {"type": "object", "description": "Steps by name.", "additionalProperties": _reference("step")},
+        "connections": {
+            "type": "array",
+            "description": "Routes between steps. Without any, the steps run in the order written.",
+            "items": _connection(),
+        },
+    }
+    elements = {"anyOf": [_ELEMENT, {"type": "array", "items": _ELEMENT}]}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "An ultra-asgi pipeline",
+        **_closed({"$schema": _NAME, **properties}, ["steps"]),
+        "$defs": {"step": _step(kinds), "options": options, "elements": elements, **shared},
+    }
+
+
+def options_schema(policies: Mapping[str, Policy], shared: Schema) -> Schema:
+    """Describe what every step accepts."""
+    options = struct_schema(Options, shared)
+    for policy in policies.values():
+        options["properties"] |= struct_schema(policy.settings, shared)["properties"]
+    return options
+
+
+def struct_schema(settings: type[Struct], shared: Schema) -> Schema:
+    """Describe `settings`. The types that it refers to go into `shared`."""
+    fields = fields_of(settings)
+    properties = {}
+    for name, field in fields.items():
+        schema = _schema(field.type, shared)
+        notes = {"description": description_of(field.type) or UNSET, "default": default_of(field)}
+        properties[name] = schema | {word: value for word, value in notes.items() if value is not UNSET}
+    required = [name for name, field in fields.items() if field.required]
+    return {"description": summary_of(settings), **_closed(properties, required)}
+
+
+def _with_aliases(schema: Schema, aliases: Mapping[str, str]) -> Schema:
+    for alias, name in aliases.items():
+        schema["properties"][alias] = schema["properties"][name] | {"description": f"The same as `{name}`."}
+    for name in sorted(set(aliases.values()) & set(schema["required"])):
+        schema["required"].remove(name)
+        spellings = [name, *(alias for alias in aliases if aliases[alias] == name)]
+        schema.setdefault("allOf", []).append({"anyOf": [{"required": [each]} for each in spellings]})
+    return schema
+
+
+def _schema(hint: Any, shared: Schema) -> Schema:
+    """Leave all but Structs to msgspec, which cannot write a default that is an expression or a path."""
+    if not _holds_struct(hint):
+        [schema], components = msgspec.json.schema_components([hint], schema_hook=_custom)
+        shared |= components
+        return schema
+    if (members := alternatives(hint)) != [hint]:
+        schemas = [_schema(each, shared) for each in members if each is not UnsetType]
+        return {"anyOf": schemas} if schemas[1:] else schemas[0]
+    if arguments := get_args(hint):
+        if get_origin(hint) in (dict, Mapping):
+            return {"type": "object", "additionalProperties": _schema(arguments[1], shared)}
+        return {"type": "array", "items": _schema(arguments[0], shared)}
+    if (name := f"{hint.__module__.rpartition('.')[2]}.{hint.__name__}") not in shared:
+        shared[name] = {}  # It may hold itself.
+        shared[name] = struct_schema(hint, shared)
+    return _reference(name)
+
+
+def _holds_struct(hint: Any) -> bool:
+    return isinstance(hint, StructMeta) or any(map(_holds_struct, get_args(hint)))
+
+
+def default_of(field: FieldInfo) -> Any:
+    """Give the default as a file would spell it, or `UNSET`."""
+    value = field.default if field.default_factory is NODEFAULT else field.default_factory()
+    if value is NODEFAULT or value is UNSET or value is None:
+        return UNSET
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=lambda each: getattr(each, "source", str(each))))
+
+
+def summary_of(settings: type) -> str:
+    return " ".join((settings.__doc__ or "").strip().partition("\n\n")[0].split())
+
+
+def _custom(kind: type) -> Schema:
+    if kind is Path:
+        return {"title": "path", "type": "string"}
+    return {"title": "expression" if is_expression(kind) else kind.__name__}
+
+
+def _step(kinds: Mapping[str, type[Step]]) -> Schema:
+    # Any other text is allowed too, since `--kind` and other packages supply more kinds.
+    known = [{"const": name, "description": summary_of(kind)} for name, kind in kinds.items()]
+    return {
+        "type": "object",
+        "properties": {"kind": {"description": "What the step does.", "anyOf": [*known, _NAME]}},
+        "anyOf": [{"required": [key]} for key in ("kind", "call", "steps")],
+        "allOf": [
+            {"if": {"properties": {"kind": {"const": name}}, "required": ["kind"]}, "then": _reference(f"kind.{name}")}
+            for name in kinds
+        ],
+    }
+
+
+def _connection() -> Schema:
+    elements = _reference("elements")
+    routes = {
+        "properties": dict.fromkeys(("success", "error", "otherwise"), elements),
+        "additionalProperties": elements,
+    }
+    properties = {
+        "from": {**elements, "description": "A step, or several to join."},
+        "to": {"description": "The steps that each route leads to.", "anyOf": [{"type": "object", **routes}, elements]},
+        "keep_original": {"type": "boolean", "description": "Give error routes the document, as `original`."},
+        "continue": {"type": "boolean", "description": "In a stream, a failure costs only its own document."},
+    }
+    return _closed(properties, ["from"]) | {"anyOf": [{"required": ["to"]}, {"required": ["continue"]}]}
+
+
+def _closed(properties: Schema, required: list[str]) -> Schema:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _reference(name: str) -> Schema:
+    return {"$ref": f"#/$defs/{name}"}

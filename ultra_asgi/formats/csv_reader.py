@@ -1,0 +1,185 @@
+"""Read CSV as it arrives. Rows are numbered as a spreadsheet shows them: from 1, with the header and empty rows."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import accumulate, pairwise, repeat, takewhile
+from typing import NamedTuple
+
+from ultra_asgi.document import Document
+from ultra_asgi.document.streams import Failed
+from ultra_asgi.errors import HTTPError
+from ultra_asgi.formats.csv_layout import DELIMITERS, SAMPLE_LINES, Layout, plain_layout, sampled_layout
+from ultra_asgi.formats.csv_rows import Dialect, Split, is_blank, split_lines, split_rows
+from ultra_asgi.formats.csv_table import Table
+from ultra_asgi.formats.reading import MAX_ORIGINAL, Batch, bad_row, in_batches, too_large, worth_retrying
+
+MAX_ROW = 1 << 20
+
+# Bytes that do not decode leave a mark that no real text holds, so that the error can name their row.
+_UNDECODED = "\udcff"
+codecs.register_error("ultra_asgi.mark", lambda error: (_UNDECODED, error.end))
+_MISREAD_BOM = codecs.BOM_UTF8.decode("latin-1")
+_DOS_END = "\x1a"
+_EXCEL_DELIMITER = re.compile(r'"?sep=([^\w"\r\n])"?\s*', re.IGNORECASE)
+
+
+class CsvOptions(NamedTuple):
+    delimiter: str | None = None
+    charset: str = "utf-8"
+    header: bool | None = None
+    columns: tuple[str, ...] = ()
+    quote: str | None = '"'
+    escape: str | None = None
+    skip_lines: int | None = None
+    trim: bool = False
+    pad: bool = False
+    max_row: int = MAX_ROW
+
+
+class CsvReader:
+    def __init__(self, options: CsvOptions) -> None:
+        self._options = options
+        self._decode = codecs.getincrementaldecoder(options.charset)("ultra_asgi.mark").decode
+        self._has_header = not options.columns if options.header is None else options.header
+        self._delimiters = options.delimiter or DELIMITERS
+        self._to_skip = options.skip_lines or 0
+        self._unfinished = ""
+        self._added: list[str] = []
+        self._added_size = 0
+        self._row = 0
+        self._layout: Layout | None = None
+        self._first_row = 0
+        self._table: Table | None = None
+
+    def feed(self, data: bytes, ended: bool = False) -> Iterator[Batch]:
+        try:
+            self._added.append(self._decode(data, ended))
+        except UnicodeError:  # UTF-16 without its byte-order mark.
+            raise self._undecodable(self._row + 1) from None
+        self._added_size += len(self._added[-1])
+        if ended or worth_retrying(len(self._unfinished), self._added_size):
+            text = "".join([self._unfinished, *self._added])
+            self._added, self._added_size = [], 0
+            if text:
+                yield from self._read(text, ended)
+
+    def _read(self, text: str, ended: bool) -> Iterator[Batch]:
+        limit = self._options.max_row
+        lines = split_lines(text.removesuffix(_DOS_END) if ended else text)
+        tail = "" if ended or not lines or lines[-1].endswith("\n") else lines.pop()  # An LF may yet follow a CR.
+        if self._layout is None:
+            self._skip_top(lines)
+            self._layout = self._find_layout(lines, ended, len(tail))
+        if self._layout is None:
+            self._unfinished = "".join(lines) + tail
+            return
+        rows = split_rows(lines, self._layout.dialect, len(text))
+        self._unfinished = "".join(lines[rows.ends[-1] if rows.ends else 0 :]) + tail
+        if self._options.trim:
+            rows.cells[:] = [[cell.strip() for cell in cells] for cells in rows.cells]
+        if rows.misquoted or len(text) > limit or _UNDECODED in text:
+            yield from in_batches(self._items(rows.cells, self._flaws(rows, lines)))
+        else:
+            yield from self._sound_rows(rows.cells)
+        if len(self._unfinished) > limit:
+            raise self._too_long(self._row + 1)
+        if ended and self._unfinished:
+            raise HTTPError(400, f"CSV row {self._row + 1} has a quote that is never closed")
+
+    def _skip_top(self, lines: list[str]) -> None:
+        if lines and not self._row:
+            if lines[0].startswith(_MISREAD_BOM):
+                raise HTTPError(400, "CSV row 1 begins with UTF-8's byte-order mark, but another charset is named")
+            lines[0] = lines[0].lstrip("\ufeff")
+            if not self._to_skip and (declared := _EXCEL_DELIMITER.fullmatch(lines[0])):
+                self._delimiters, self._to_skip = self._options.delimiter or declared[1], 1
+        count = 0
+        for line in lines:
+            if count >= self._to_skip and line.strip("\r\n " + self._delimiters):
+                break
+            count += 1
+            if len(line) > self._options.max_row:
+                raise self._too_long(self._row + count)
+        del lines[:count]
+        self._row += count
+        self._to_skip = max(0, self._to_skip - count)
+
+    def _find_layout(self, lines: list[str], ended: bool, tail_size: int) -> Layout | None:
+        options = self._options
+        sizes = list(takewhile(options.max_row.__ge__, accumulate(map(len, lines[:SAMPLE_LINES]))))
+        sample = lines[: len(sizes)]
+        is_full = len(sample) < len(lines) or len(sample) == SAMPLE_LINES
+        is_full = is_full or ended or sum(sizes[-1:]) + tail_size > options.max_row
+        dialects = [
+            Dialect(delimiter, options.quote, options.escape, options.trim and delimiter != " ")
+            for delimiter in self._delimiters
+            if delimiter not in (options.quote, options.escape)
+        ] or [Dialect(self._delimiters, None, None)]
+        layout = plain_layout(sample[:2], dialects) if len(sample) > 1 else None
+        if layout is None and is_full:
+            layout = sampled_layout(sample, dialects, titled=self._has_header and options.skip_lines is None)
+        if layout is not None:
+            self._first_row = self._row + layout.first + 1
+        return layout
+
+    def _sound_rows(self, rows: list[list[str]]) -> Iterator[Batch]:
+        if self._table is None:
+            top = self._first_row - self._row
+            yield from in_batches(self._items(rows[:top], repeat(None)))
+            rows = rows[top:]
+        if self._table and (documents := self._table.regular(rows, self._row + 1)):
+            self._row += len(rows)
+            yield documents
+        else:
+            yield from in_batches(self._items(rows, repeat(None)))
+
+    def _flaws(self, rows: Split, lines: list[str]) -> Iterator[Failed | None]:
+        """Say for each row what is wrong with its text."""
+        for index, (start, end) in enumerate(pairwise([0, *rows.ends])):
+            row, text = self._row + 1, "".join(lines[start:end])
+            if len(text) > self._options.max_row:
+                raise self._too_long(row)
+            if index in rows.misquoted and end - start > 1:  # It may have swallowed other rows.
+                raise HTTPError(400, f"CSV row {row} has a quote that is not closed where its cell ends")
+            original = text[:MAX_ORIGINAL].rstrip("\r\n").replace(_UNDECODED, "\ufffd")
+            if _UNDECODED in text:
+                yield bad_row(row, self._undecodable(row).detail, original)
+            elif index in rows.misquoted:
+                cause = "has text after a closing quote; a quote inside a cell must be doubled"
+                yield bad_row(row, f"CSV row {row} {cause}", original)
+            else:
+                yield None
+
+    def _items(self, rows: list[list[str]], flaws: Iterator[Failed | None]) -> Iterator[tuple[int, Document | Failed]]:
+        for cells, flaw in zip(rows, flaws, strict=False):
+            self._row = row = self._row + 1
+            if row < self._first_row or (flaw is None and is_blank(cells)):
+                continue
+            if self._table is None:
+                if flaw is not None:
+                    raise flaw.error
+                options, names = self._options, [cell.strip() for cell in cells]
+                padded_width = self._layout.padded_width if self._layout else 0
+                self._table = Table(self._names(names), row, padded_width, options.pad)
+                if self._has_header or (options.header is None and tuple(names) == options.columns):
+                    continue
+            yield row, flaw or self._table.document(cells, row)
+
+    def _names(self, cells: list[str]) -> list[str]:
+        columns = list(self._options.columns)
+        if any("\0" in cell for cell in cells):
+            raise self._undecodable(self._row)
+        if not self._has_header:
+            return columns or [f"column_{place + 1}" for place in range(len(cells))]
+        if columns and (len(cells) < len(columns) or any(cells[len(columns) :])):
+            raise HTTPError(400, f"CSV row {self._row} has {len(cells)} names, but `columns` has {len(columns)}")
+        # Data frames are saved with their index in a first column that has no name.
+        return columns + cells[len(columns) :] if columns else [cells[0] or "column_1", *cells[1:]]
+
+    def _too_long(self, row: int) -> HTTPError:
+        return too_large(f"the length of CSV row {row}", self._options.max_row, "max_row", "; is a quote left open?")
+
+    def _undecodable(self, row: int) -> HTTPError:
+        charset = self._options.charset.upper().replace("_", "-")
+        return HTTPError(400, f"CSV row {row} is not {charset} text; save it in that encoding, or name its `charset`")

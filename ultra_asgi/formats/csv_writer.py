@@ -1,0 +1,118 @@
+"""Write documents as CSV that a spreadsheet shows and never runs."""
+
+import codecs
+import csv
+import math
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from ultra_asgi.document import Document
+from ultra_asgi.document.streams import Gatherer
+from ultra_asgi.expressions import to_text, type_name
+from ultra_asgi.redaction import CREDENTIALS, to_json, without_credentials
+
+Quoting = Literal["minimal", "all", "non_numeric", "none"]
+
+_QUOTING: dict[str, Any] = {
+    "minimal": csv.QUOTE_MINIMAL,
+    "all": csv.QUOTE_ALL,
+    "non_numeric": csv.QUOTE_NONNUMERIC,
+    "none": csv.QUOTE_NONE,
+}
+_FORMULA_STARTS = "=+-@\uff1d\uff0b\uff0d\uff20"
+_NEEDS_A_LOOK = frozenset(_FORMULA_STARTS + " \t\r\n")
+_FORMULA = re.compile(rf"[\t\r]|[ \t\r\n]*+[{re.escape(_FORMULA_STARTS)}]")
+_NUMBER = re.compile(r" *[-+](?:[.,]?\d[\d.,]*+(?:[eE][-+]?\d+)?%?)? *", re.ASCII)
+
+
+class CsvStyle(NamedTuple):
+    delimiter: str = ","
+    charset: str = "utf-8"
+    header: bool = True
+    columns: tuple[str, ...] = ()
+    quoting: Quoting = "minimal"
+    quote: str = '"'
+    escape: str | None = None
+    newline: str = "\r\n"
+    bom: bool = False
+    formulas: bool = False
+    write_empty: bool = True
+
+
+class CsvWriter(Gatherer):
+    def __init__(self, style: CsvStyle) -> None:
+        self._style = style
+        self._columns = style.columns
+        self._known = frozenset(style.columns)
+        self._encode = codecs.getincrementalencoder(style.charset)().encode
+        self._lines: list[str] = []
+        self._has_begun = False
+        # The csv module quotes only the line ends that are in its own, so it always writes CRLF.
+        self._writer = csv.writer(
+            SimpleNamespace(write=self._lines.append),
+            delimiter=style.delimiter,
+            quotechar=style.quote,
+            escapechar=style.escape,
+            quoting=_QUOTING[style.quoting],
+        )
+
+    def add(self, documents: list[Document], source: str) -> Iterable[bytes]:
+        cell = self._cell
+        rows = [
+            [value if type(value) is str and value[:1] not in _NEEDS_A_LOOK else cell(value) for value in values]
+            for values in map(self._values, documents)
+        ]
+        return self._write(rows) if rows else ()
+
+    def finish(self) -> Iterable[bytes]:
+        return self._write([]) if self._columns and self._style.write_empty and not self._has_begun else ()
+
+    def _values(self, document: Document) -> Iterable[Any]:
+        if not isinstance(document, Mapping):
+            if isinstance(document, list | tuple):
+                return document
+            raise TypeError(f"a CSV row must be an object or a list, not {type_name(document)}")
+        if not CREDENTIALS.isdisjoint(document):
+            document = without_credentials(dict(document))
+        if not (self._columns or self._has_begun):
+            self._columns, self._known = tuple(document), frozenset(document)
+        if not (self._style.columns or self._known.issuperset(document)):
+            late = next(name for name in document if name not in self._known)
+            raise ValueError(f'the field "{late}" has no column, as the first document lacked it; set `columns`')
+        return map(document.get, self._columns)
+
+    def _cell(self, value: Any) -> Any:
+        if isinstance(value, str):
+            is_formula = _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+            return f"'{value}" if is_formula and not self._style.formulas else value
+        if value is None or type(value) is int or isinstance(value, Decimal):
+            return value
+        if isinstance(value, float):
+            return None if not math.isfinite(value) else int(value) if to_text(value).lstrip("-").isdigit() else value
+        text = to_json(value)
+        return self._cell(msgspec.json.decode(text)) if text.startswith(b'"') else text.decode()
+
+    def _write(self, rows: list[list[Any]]) -> Iterable[bytes]:
+        style, mark = self._style, ""
+        self._lines.clear()
+        if not self._has_begun:
+            mark = "\ufeff" if style.bom and not "".encode(style.charset) else ""  # Some codecs write their own.
+            if style.header and self._columns:
+                rows.insert(0, list(map(self._cell, self._columns)))
+        try:
+            self._writer.writerows(rows)
+        except csv.Error:
+            raise ValueError("a cell cannot be written without quotes; set `escape`, or another `quoting`") from None
+        lines = self._lines if style.newline == "\r\n" else [line[:-2] + style.newline for line in self._lines]
+        text = mark + "".join(lines)
+        try:
+            chunk = self._encode(text)
+        except UnicodeEncodeError as error:
+            raise ValueError(f"{style.charset} cannot hold U+{ord(text[error.start]):04X}; use UTF-8") from None
+        self._has_begun = True
+        return (chunk,)

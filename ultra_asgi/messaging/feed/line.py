@@ -1,0 +1,201 @@
+"""A front's or worker's connection to NATS. It comes back when it is lost, and sends frames in batches."""
+
+import asyncio
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Coroutine
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+import msgspec
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.errors import ServiceUnavailableError
+
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable
+from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, UNANSWERED, connect, disconnect
+from ultra_asgi.messaging.feed.backlog import Backlog, Position
+from ultra_asgi.messaging.feed.frames import TICK, Frame, decode_batch, encode
+
+logger = logging.getLogger("ultra_asgi")
+
+MAX_PIECE = 1 << 16
+RETRY_SECONDS = 0.2
+OPEN_SECONDS = 10.0
+
+_CLIENT_OPTIONS: dict[str, Any] = {
+    "pending_size": 0,  # Past this size it would wait for a flush, and for ever if the connection were lost meanwhile.
+    "ping_interval": 1,
+    "max_outstanding_pings": 4,
+}
+_NO_LEADER = 10008
+
+
+class Line(ABC):
+    """What is posted while the line is down is dropped: both sides repeat whatever matters."""
+
+    def __init__(self, address: Address, name: str, group: str) -> None:
+        """It gets the frames that are posted to its `id`, or to its `group`."""
+        self.address = address
+        self.name = name
+        self.id = os.urandom(8).hex()
+        self.backlog = Backlog(address, name)
+        self.client = Client()
+        self.is_up = False
+        self.max_payload = self.max_piece = 0
+        self._group = group
+        self.other_hosts: frozenset[str] = frozenset()
+        """A cluster names its servers, so a URL with one host survives the loss of that one."""
+        self._frames: defaultdict[str, list[Frame]] = defaultdict(list)
+        self._messages: list[tuple[str, bytes, str]] = []
+        self._posted = asyncio.Event()
+        self._lost = asyncio.Event()
+        self._chores: set[asyncio.Task[Any]] = set()
+
+    @abstractmethod
+    async def on_connect(self) -> None:
+        """Subscribe to whatever else this side needs."""
+
+    @abstractmethod
+    def on_frames(self, sender: str, frames: list[Frame]) -> None: ...
+
+    @abstractmethod
+    def on_tick(self) -> None: ...
+
+    def subject(self, peer: str) -> str:
+        return f"{self.backlog.prefix}.to.{peer}"
+
+    def post(self, peer: str, frame: Frame) -> None:
+        self._frames[peer].append(frame)
+        self._posted.set()
+
+    def publish(self, subject: str, data: bytes = b"", reply: str = "") -> None:
+        self._messages.append((subject, data, reply))
+        self._posted.set()
+
+    def begin(self, chore: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Run `chore` until the line closes, free of the context variables of whichever request opened the line."""
+        task = asyncio.create_task(chore, context=Context())
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        return task
+
+    async def connect(self) -> Position:
+        """Connect and find the queue, or raise `BrokerError`."""
+        try:
+            await self.begin(self._connect())
+            position = await self._find_queue()
+        except BaseException as error:
+            await self.aclose()
+            if not isinstance(error, UNANSWERED):
+                raise
+            if isinstance(error, ServiceUnavailableError) and not error.err_code:
+                raise BrokerError(f"{self.address}: {NO_JETSTREAM}") from None
+            kind = Unreachable if isinstance(error, OSError) else BrokerError
+            raise kind(f"{self.address}: {self.address.scrub(str(error)) or 'no answer'}") from None
+        if self.is_up:
+            self._lost.clear()
+        for chore in (self._write(), self._tick(), self._stay_connected()):
+            self.begin(chore)
+        return position
+
+    async def aclose(self) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        await self._send_posted()
+        await self._disconnect()
+
+    async def _find_queue(self) -> Position:
+        """A cluster that is choosing a leader does not answer, or says so."""
+        async with asyncio.timeout(OPEN_SECONDS):
+            while True:
+                try:
+                    return await self.backlog.position(self.client)
+                except (TimeoutError, ServiceUnavailableError) as error:
+                    if isinstance(error, ServiceUnavailableError) and error.err_code != _NO_LEADER:
+                        raise
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _connect(self) -> None:
+        self.client = await connect(self.address, self.other_hosts, **_CLIENT_OPTIONS, closed_cb=self._on_close)
+        self.max_payload = self.client.max_payload
+        self.max_piece = min(MAX_PIECE, self.max_payload // 2)
+        for peer in (self.id, self._group):
+            await self.client.subscribe(self.subject(peer), cb=self._receive)
+        await self.on_connect()
+        self.is_up = self.client.is_connected
+
+    async def _on_close(self) -> None:
+        if not self.client.is_connected:  # An earlier client may be the one that reports.
+            self.is_up = False
+            self._lost.set()
+
+    async def _disconnect(self) -> None:
+        self.is_up = False
+        await disconnect(self.client)
+
+    async def _stay_connected(self) -> None:
+        while True:
+            await self._lost.wait()
+            logger.warning("feed %s: lost the connection to %s", self.name, self.address)
+            self.other_hosts |= {each.netloc for each in self.client.discovered_servers}
+            while not self.is_up:
+                await self._disconnect()
+                try:
+                    await self._connect()
+                except Exception as error:
+                    logger.debug("feed %s: %s", self.name, self.address.scrub(repr(error)))
+                    await asyncio.sleep(RETRY_SECONDS)
+            self._lost.clear()
+            logger.info("feed %s: connected to %s again", self.name, self.address)
+
+    async def _tick(self) -> None:
+        while True:
+            await self._on_close()  # A client that fails while it closes never reports.
+            try:
+                self.on_tick()
+            except Exception:
+                logger.exception("feed %s: a roll call failed", self.name)
+            await asyncio.sleep(TICK)
+
+    async def _receive(self, message: Msg) -> None:
+        try:
+            self.on_frames(*decode_batch(message.data))
+            await self._send_posted()  # A worker may be waiting for its word to start.
+        except msgspec.DecodeError as error:
+            logger.warning("feed %s: ignored a message that is not the feed's: %s", self.name, error)
+        except Exception:
+            logger.exception("feed %s: failed to handle a message", self.name)
+
+    async def _write(self) -> None:
+        while True:
+            await self._posted.wait()
+            self._posted.clear()
+            await self._send_posted()
+
+    async def _send_posted(self) -> None:
+        frames, self._frames = self._frames, defaultdict(list)
+        messages, self._messages = self._messages, []
+        if not self.is_up:
+            return
+        with suppress(*UNANSWERED):  # The connection has just been lost.
+            for peer, batch in frames.items():
+                await self._send_batch(self.subject(peer), batch)
+            publish = self.client.publish
+            for subject, data, reply in messages:
+                await publish(subject, data, reply)
+
+    async def _send_batch(self, subject: str, batch: list[Frame]) -> None:
+        data = encode((self.id, batch))
+        if len(data) <= self.max_payload:
+            await self.client.publish(subject, data)
+        elif half := len(batch) // 2:
+            await self._send_batch(subject, batch[:half])
+            await self._send_batch(subject, batch[half:])
+        else:
+            logger.error("feed %s: a message of %d bytes passes the server's max_payload", self.name, len(data))

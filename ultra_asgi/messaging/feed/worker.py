@@ -1,0 +1,279 @@
+"""A worker's side of the feed: take as many requests as there are free slots, and answer for them."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from contextvars import copy_context
+from functools import lru_cache, partial
+from itertools import count
+from time import monotonic
+
+import msgspec
+from nats.aio.msg import Msg
+
+from ultra_asgi._runtime.threads import MIN_DRAIN_SECONDS
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.nats_connection import UNANSWERED
+from ultra_asgi.engine.servable import Relay
+from ultra_asgi.errors import DefinitionError
+from ultra_asgi.messaging.feed.credit import Credit
+from ultra_asgi.messaging.feed.frames import (
+    FRONTS,
+    SILENT_TICKS,
+    WORKERS,
+    Frame,
+    Go,
+    JobFrame,
+    Leaving,
+    LinkFrame,
+    Present,
+    Reply,
+    Request,
+    RollCall,
+    Stop,
+    decode_request,
+    shared_time,
+)
+from ultra_asgi.messaging.feed.job import Job
+from ultra_asgi.messaging.feed.line import Line
+from ultra_asgi.messaging.feed.pulse import Pulse
+from ultra_asgi.messaging.feed.served import served
+from ultra_asgi.messaging.process import in_own_thread
+from ultra_asgi.serving.task import UltraTask
+
+logger = logging.getLogger("ultra_asgi")
+
+FORGET_TICKS = 240
+ACK_SECONDS = 0.005
+MAX_VARIANTS = 64
+LINGER_POLL_SECONDS = 0.005
+_CLOCK_DRIFT = 0.001  # Seconds in a tick.
+
+
+class _Front:
+    """What a worker keeps for one front."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[int, Job] = {}
+        self.replies: dict[int, Reply] = {}
+        """Kept until a roll call shows that they arrived."""
+        self.newest = 0
+        self.waiting: set[int] = set()
+        self.silent_ticks = 0
+        self.lag: float | None = None
+        """How far this machine's `shared_time` is ahead of the front's."""
+
+
+class Worker(Line):
+    def __init__(self, task: UltraTask, address: Address, name: str | None = None) -> None:
+        if isinstance(task.pipeline, Relay):
+            raise DefinitionError(f'the task "{task.name}" is a front; name the pipeline that it stands for')
+        super().__init__(address, name or task.name, WORKERS)
+        self.task = task
+        self._slots = task._slots
+        self._variables = copy_context()
+        self._served = lru_cache(MAX_VARIANTS)(partial(served, task))
+        self._fronts: dict[str, _Front] = {}
+        self._job_numbers = count(1)
+        self._unbegun = self._begun = 0
+        self._credit = Credit()
+        self._longest = max(task.settings.timeout, MIN_DRAIN_SECONDS)
+        self._pulse = Pulse(self, self._longest)
+        self._unacknowledged: list[str] = []
+        self._inbox = f"{self.backlog.prefix}.for.{self.id}"
+        self._is_taking = self._is_draining = self._is_polling = False
+
+    async def open(self) -> None:
+        await self.task.open()
+        try:
+            await self.connect()
+        except BaseException:
+            await self.task.aclose()
+            raise
+
+    def start(self) -> None:
+        self._is_taking = True
+        self.begin(in_own_thread(self._pulse.keep))
+        self._pull()
+        logger.info("worker %s is serving %s at %s", self.id, self.name, self.address)
+
+    async def drain(self) -> None:
+        """Take no more requests, and wait until the fronts have the replies to those that were taken."""
+        self._is_taking, self._is_draining = False, True
+        self.post(FRONTS, self._present(0))
+        with suppress(*UNANSWERED):
+            async with asyncio.timeout(1):
+                await self._deliveries.drain()  # type: ignore[no-untyped-call]
+        deadline = monotonic() + self._longest
+        while monotonic() < deadline and (self._slots.in_flight or any(map(_is_owed, self._fronts.values()))):
+            await asyncio.sleep(0.02)
+
+    async def stop(self) -> None:
+        """Cancel whatever still runs, and close."""
+        running = [job.running for front in self._fronts.values() for job in front.jobs.values() if job.running]
+        self._is_taking = False
+        for each in running:
+            each.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        self._acknowledge()
+        self.post(FRONTS, Leaving())
+        await self.aclose()
+        await self.task.pipeline.aclose()
+
+    async def on_connect(self) -> None:
+        self._credit = Credit()
+        self._deliveries = await self.client.subscribe(self._inbox, cb=self._on_delivery)
+        self.post(FRONTS, self._present(0))
+        if self._is_taking:
+            self.begin(self._remake_queue())
+
+    async def _remake_queue(self) -> None:
+        with suppress(*UNANSWERED):  # A front that needs the queue makes it too.
+            await self.backlog.position(self.client)
+        self._credit = Credit()
+        self._pull()
+
+    def on_tick(self) -> None:
+        self._pulse.beat()
+        self._credit.tick()
+        for name, front in list(self._fronts.items()) if self.is_up or self._is_draining else ():
+            front.silent_ticks += 1
+            if front.silent_ticks > SILENT_TICKS:
+                for job in [each for each in front.jobs.values() if each.running is None]:
+                    self._end(front, job)
+            if front.silent_ticks > FORGET_TICKS:
+                for job in list(front.jobs.values()):
+                    self._end(front, job)
+                del self._fronts[name]
+        self._pull()
+
+    def on_frames(self, sender: str, frames: list[Frame]) -> None:
+        front = self._front(sender)
+        front.silent_ticks = 0
+        for frame in frames:
+            if isinstance(frame, RollCall):
+                self._answer_roll(sender, front, frame)
+            elif isinstance(frame, JobFrame) and (job := front.jobs.get(frame.number)) and frame.job in (0, job.number):
+                if isinstance(frame, Go):
+                    self._begin(front, job)
+                elif isinstance(frame, Stop):
+                    self._end(front, job)
+                elif job.link is not None and isinstance(frame, LinkFrame):
+                    job.link.hear(frame)
+            elif isinstance(frame, Stop):
+                front.replies.pop(frame.number, None)
+        self._pull()
+
+    def _front(self, name: str) -> _Front:
+        return self._fronts.get(name) or self._fronts.setdefault(name, _Front())
+
+    def _answer_roll(self, sender: str, front: _Front, call: RollCall) -> None:
+        # The quickest roll call is the best measure, since the others spent longer on their way.
+        lag = shared_time(monotonic()) - call.time
+        front.lag = lag if front.lag is None else min(lag, front.lag + _CLOCK_DRIFT)
+        earlier, front.newest, front.waiting = front.newest, call.newest, set(call.waiting)
+        front.replies = {number: each for number, each in front.replies.items() if _is_wanted(front, number)}
+        for number, reply in front.replies.items():
+            if number <= earlier:  # A later one has probably crossed with the roll call.
+                self.post(sender, reply)
+        for number, job in list(front.jobs.items()):
+            if _is_wanted(front, number):
+                job.report()
+            else:
+                self._end(front, job)
+        self.post(sender, self._present(call.roll))
+
+    def _present(self, roll: int) -> Present:
+        settings = self.task.settings
+        slots = 0 if self._is_draining else settings.max_in_flight
+        limits = (settings.max_queued, settings.timeout, settings.view, settings.body_limit)
+        return Present(roll, slots, *limits, is_locked=settings.token is not msgspec.UNSET)
+
+    def _pull(self) -> None:
+        if not (self._is_taking and self.is_up):
+            return
+        free = len(self._slots.free) - self._unbegun
+        if pull := self._credit.pull(free):
+            self.publish(self.backlog.pulls, pull, self._inbox)
+        elif free <= 0 and self._slots.in_flight > self._begun and not self._is_polling:
+            self._is_polling = True  # Work that outlives its reply frees its slot unannounced.
+            asyncio.get_running_loop().call_later(LINGER_POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        self._is_polling = False
+        self._pull()
+
+    async def _on_delivery(self, message: Msg) -> None:
+        if not message.reply:
+            if pending := (message.headers or {}).get("Nats-Pending-Messages"):
+                self._credit.spend(int(pending))
+            else:
+                self._credit.refuse()
+            return self._pull()
+        self._credit.spend()
+        if not self._unacknowledged:
+            asyncio.get_running_loop().call_later(ACK_SECONDS, self._acknowledge)
+        self._unacknowledged.append(message.reply)
+        # The subject ends in: deliveries, stream sequence, consumer sequence, time, pending.
+        # Where an acknowledgement was lost the server delivers again, but only the front may repeat a request.
+        if message.reply.rsplit(".", 5)[1] == "1":
+            try:
+                self._take(decode_request(message.data))
+            except msgspec.DecodeError as error:
+                logger.warning("feed %s: dropped a message that is no request: %s", self.name, error)
+        self._pull()
+
+    def _acknowledge(self) -> None:
+        """This only frees room in the queue, so it need not delay a request."""
+        while self._unacknowledged:
+            self.publish(self._unacknowledged.pop())
+
+    def _take(self, request: Request) -> None:
+        front, now = self._front(request.front), monotonic()
+        remaining = request.deadline + (front.lag or 0) - shared_time(now)
+        is_known = request.number in front.jobs or request.number in front.replies
+        if remaining <= 0 or is_known or not _is_wanted(front, request.number):
+            return
+        task = self._served(request.overrides)
+        deadline = now + min(remaining, task.settings.timeout)
+        job = front.jobs[request.number] = Job(self, task, request, next(self._job_numbers), deadline)
+        self._unbegun += 1
+        if request.asks:
+            job.claim()
+        else:
+            self._begin(front, job)
+
+    def _begin(self, front: _Front, job: Job) -> None:
+        if job.running is None:
+            job.running = asyncio.create_task(self._run(front, job), context=self._variables.copy())
+
+    async def _run(self, front: _Front, job: Job) -> None:
+        job.has_begun = True
+        self._unbegun -= 1
+        self._begun += 1
+        try:
+            if monotonic() < job.deadline:
+                await job.run()
+        finally:
+            self._begun -= 1
+            number, reply = job.request.number, job.reply
+            # A reply in pieces stays a job until the front has them all.
+            if front.jobs.get(number) is job and (reply is None or reply.body is not None):
+                del front.jobs[number]
+                if reply is not None:
+                    front.replies[number] = reply
+            self._pull()
+
+    def _end(self, front: _Front, job: Job) -> None:
+        del front.jobs[job.request.number]
+        self._unbegun -= not job.has_begun
+        if job.running is not None:
+            job.running.cancel()
+
+
+def _is_wanted(front: _Front, number: int) -> bool:
+    return number > front.newest or number in front.waiting
+
+
+def _is_owed(front: _Front) -> bool:
+    return bool(front.jobs or front.replies) and front.silent_ticks <= SILENT_TICKS

@@ -1,0 +1,91 @@
+"""How many requests run and how many wait, across any threads and loops that serve one task."""
+
+import asyncio
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+
+from ultra_asgi._runtime.threads import Leftover, wake
+from ultra_asgi.http.problems import OVERLOADED, unavailable
+
+Waiter = Callable[[], None]
+
+
+class Slots:
+    """Take a slot with `free.pop()`, which is atomic and needs no lock; where that fails, wait for one."""
+
+    def __init__(self, size: int, max_queued: int) -> None:
+        self.free: list[None] = [None] * size
+        self.waiting: OrderedDict[Waiter, None] = OrderedDict()
+        self._size = size
+        self._max_queued = max_queued
+        self._lock = threading.Lock()
+
+    @property
+    def in_flight(self) -> int:
+        return self._size - len(self.free)
+
+    @property
+    def queued(self) -> int:
+        return len(self.waiting)
+
+    def release(self) -> None:
+        self.free.append(None)
+        if self.waiting:
+            self._hand_over()
+
+    def release_after(self, leftovers: list[Leftover]) -> None:
+        """Release once all that a run left behind has ended, including what that leaves in its turn."""
+        while leftovers:
+            work = leftovers.pop()
+            if not work.done():
+                work.add_done_callback(lambda _: self.release_after(leftovers))
+                return
+        self.release()
+
+    async def wait(self, deadline: float) -> bool:
+        """Wait in line, and say whether a slot came before `deadline`."""
+        loop = asyncio.get_running_loop()
+        woken: asyncio.Future[None] = loop.create_future()
+        waiter = self._join(partial(wake, woken))
+        timer = loop.call_later(deadline - monotonic(), waiter)
+        try:
+            await woken
+        except BaseException:
+            if self._leave(waiter):
+                self.release()
+            raise
+        finally:
+            timer.cancel()
+        return self._leave(waiter)
+
+    def block(self, deadline: float) -> bool:
+        """As `wait`, for a thread."""
+        woken = threading.Event()
+        waiter = self._join(woken.set)
+        woken.wait(min(deadline - monotonic(), threading.TIMEOUT_MAX))
+        return self._leave(waiter)
+
+    def _join(self, waiter: Waiter) -> Waiter:
+        with self._lock:
+            if len(self.waiting) >= self._max_queued + len(self.free):
+                raise unavailable(OVERLOADED)
+            self.waiting[waiter] = None
+        self._hand_over()  # Another thread may have released a slot just before this one joined.
+        return waiter
+
+    def _leave(self, waiter: Waiter) -> bool:
+        """Say whether `waiter` was given a slot."""
+        with self._lock:
+            return self.waiting.pop(waiter, True) is True
+
+    def _hand_over(self) -> None:
+        with self._lock:
+            while self.waiting:
+                try:
+                    self.free.pop()
+                except IndexError:
+                    return
+                self.waiting.popitem(last=False)[0]()

@@ -1,0 +1,48 @@
+"""The Ultra task: a request is a document, and the pipeline's first output answers it."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from ultra_asgi.engine.servable import Servable
+from ultra_asgi.serving.wsgi import WsgiTask
+
+
+class Settings(TypedDict, total=False):
+    """For editors and type checkers. `TaskSettings` has the defaults and the checks."""
+
+    type: Literal["ultra", "triggered"]
+    name: str | None
+    view: Literal["document", "binary"]
+    body: Literal["parsed", "raw"]
+    timeout: float
+    max_in_flight: int
+    max_queued: int
+    max_body: int
+    token: str | Sequence[str]
+    params: Mapping[str, Any] | None
+    echo_headers: Sequence[str]
+    reply_early: bool
+    query_params: Sequence[str]
+    capture: bool | str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+class UltraTask(WsgiTask):
+    """Serve a callable, a `Pipeline` or a `Feed`. The task is an ASGI app, and `task.wsgi` is the WSGI one.
+
+    Keyword settings override those in a pipeline's `task:` block.
+    """
+
+    def __init__(self, pipeline: Servable | Callable[..., Any], **settings: Unpack[Settings]) -> None:
+        super().__init__(pipeline, **settings)
+
+    def mount(
+        self, host: Any, path: str, *, dependencies: Sequence[Any] = (), methods: Collection[str] | None = None
+    ) -> None:
+        """Answer at `path` and below it, in a Starlette or FastAPI app or router, and start and stop with that host.
+
+        On FastAPI the host's dependencies apply, and `dependencies` too.
+        """
+        from ultra_asgi.serving.mounting import mount  # Starlette loads only where it is used.
+
+        mount(self, host, path, dependencies, methods)

@@ -1,0 +1,116 @@
+"""The one reader of an ASGI request's `receive`."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from ultra_asgi._runtime.spool import MEMORY, Spool
+from ultra_asgi.document import Context
+from ultra_asgi.errors import HTTPError
+from ultra_asgi.http.body import Inflater, Meter, cut_short
+
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+
+STALL_SECONDS = 0.05
+
+
+class ClientLeft(HTTPError):
+    def __init__(self) -> None:
+        super().__init__(400, cut_short().detail)
+
+
+async def read_whole(message: Mapping[str, Any], receive: Receive, meter: Meter) -> bytes:
+    """Join a body whose first message is `message`."""
+    body = bytearray()
+    while message["type"] == "http.request":
+        body += meter.count(message.get("body", b""))
+        if not message.get("more_body"):
+            meter.end()
+            return bytes(body)
+        message = await receive()
+    raise ClientLeft
+
+
+class Upload:
+    """Gives a body to the pipeline as it asks. While a response streams, `listen` reads on beside it.
+
+    Without a `meter`, the body has been read already.
+    """
+
+    def __init__(self, receive: Receive, context: Context, timeout: float, meter: Meter | None = None) -> None:
+        self._receive = receive
+        self._context = context
+        self._timeout = timeout
+        self._meter = meter
+        self._spool = Spool()
+        self._turn = asyncio.Lock()
+        self._taken = asyncio.Event()
+        self._reader: asyncio.Task[Any] | None = None
+        self._error: HTTPError | None = None
+
+    async def chunks(self, inflater: Inflater | None) -> AsyncGenerator[bytes, None]:
+        while self._error is None and (self._spool.size or self._meter):
+            if not self._spool.size:
+                await self._read(lambda: not self._spool.size)
+                continue
+            chunk = self._spool.take()
+            self._taken.set()
+            for piece in inflater.inflate(chunk) if inflater else (chunk,):
+                self._context.deadline = monotonic() + self._timeout
+                yield piece
+        if self._error:
+            raise self._error
+        if inflater:
+            inflater.end()
+
+    async def spool_rest(self) -> None:
+        while self._meter and self._error is None:
+            await self._read(lambda: True)
+        if self._error:
+            raise self._error
+
+    async def listen(self, abort: Callable[[HTTPError], None]) -> None:
+        """Call `abort` when the client leaves. To hear that, and to free a client that sends first, read ahead."""
+        self._taken.set()
+        while self._meter and self._error is None:
+            if self._spool.size >= MEMORY // 2 and self._taken.is_set():
+                self._taken.clear()
+                with suppress(TimeoutError):  # The pipeline has stalled, so the rest goes to disk.
+                    async with asyncio.timeout(STALL_SECONDS):
+                        await self._taken.wait()
+            else:
+                await self._read(lambda: True)
+                await asyncio.sleep(0)
+        if self._error:
+            abort(self._error)
+        elif (await self._receive())["type"] == "http.disconnect":
+            abort(ClientLeft())
+
+    def close(self, still_read: bool) -> None:
+        """End the request. A thread may still be waiting for a chunk that will never come."""
+        if self._meter or not still_read:
+            self._error = self._error or cut_short()
+            self._spool.clear()
+        if self._reader:
+            self._reader.cancel()
+
+    async def _read(self, still_wanted: Callable[[], bool]) -> None:
+        async with self._turn:
+            if not (self._meter and self._error is None and still_wanted()):
+                return
+            self._reader = asyncio.current_task()
+            try:
+                message = await self._receive()
+                if message["type"] != "http.request":
+                    raise ClientLeft
+                self._spool.put(self._meter.count(message.get("body", b"")))
+                self._context.deadline = monotonic() + self._timeout
+                if not message.get("more_body"):
+                    self._meter.end()
+                    self._meter = None
+            except HTTPError as error:
+                self._error = error
+            finally:
+                self._reader = None

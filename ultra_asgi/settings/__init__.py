@@ -1,0 +1,1 @@
+"""What authors write becomes typed settings, or a list of mistakes."""

@@ -1,0 +1,46 @@
+"""Declare a policy: a setting that any step accepts, and that wraps the step's action."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, get_type_hints
+
+from msgspec import UNSET, Struct, defstruct
+
+from ultra_asgi.errors import DefinitionError
+from ultra_asgi.registry import Registry
+from ultra_asgi.steps.contract.action import Action
+from ultra_asgi.steps.contract.setup import Setup
+
+Apply = Callable[[Action], Action]
+"""Puts an action under a policy. It is called again for each observed copy of a pipeline, which shares its state."""
+
+Build = Callable[[Any, Setup], Apply | None]
+B = TypeVar("B", bound=Build)
+
+
+class Policy(NamedTuple):
+    build: Build
+    settings: type[Struct]
+    """Has one field, which is named as the policy is."""
+    rank: int
+
+
+POLICIES: Registry[Policy] = Registry(
+    "policy", "ultra_asgi.policies", dict.fromkeys(("timeout", "retry", "fallback"), "ultra_asgi.steps.policies")
+)
+
+
+def policy(name: str, *, rank: int = 70) -> Callable[[B], B]:
+    """Declare a function of `(setting, setup)` that gives an `Apply`. Its first annotation is the setting's type.
+
+    A policy of higher `rank` stands outside one of lower: `timeout` has 10, `retry` 50 and `fallback` 90.
+    """
+
+    def declare(build: B) -> B:
+        hints = get_type_hints(build, include_extras=True)
+        setting = build.__code__.co_varnames[0]
+        if setting not in hints:
+            raise DefinitionError(f'the policy "{name}" needs an annotation on `{setting}`, to check its setting')
+        POLICIES.add(name, Policy(build, defstruct(name, [(name, hints[setting], UNSET)]), rank), build)
+        return build
+
+    return declare

@@ -1,0 +1,5 @@
+"""What starts the runs of a headless pipeline."""
+
+from typing import Any
+
+Trigger = Any
