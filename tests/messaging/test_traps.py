@@ -135,7 +135,7 @@ def test_what_a_client_would_pass_over_in_a_url_is_refused(url, reason):
 
 async def test_a_relative_file_is_the_working_folders_unless_only_the_pipelines_has_it(tmp_path, monkeypatch):
     def path():
-        return Path(Pipeline.load(beside / "store.yaml").consumers["orders"].address.path)
+        return Path(Pipeline.load(beside / "store.yaml").triggers["orders"].address.path)
 
     (beside := tmp_path / "pipelines").mkdir()
     (beside / "store.yaml").write_text("steps: {orders: {kind: consume, url: 'sqlite:///queue.db', queue: orders}}")
