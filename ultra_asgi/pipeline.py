@@ -12,12 +12,12 @@ from ultra_asgi.definition.model import Definition, connect
 from ultra_asgi.document import Context, Document, request_in
 from ultra_asgi.engine import answers, outputs
 from ultra_asgi.engine.building import Kinds
+from ultra_asgi.engine.interface import interface
 from ultra_asgi.engine.load import load_graph
 from ultra_asgi.engine.model import Graph, Wrap
 from ultra_asgi.engine.observed import OnError, observed
 from ultra_asgi.engine.plan import Plan
 from ultra_asgi.engine.program import Program
-from ultra_asgi.engine.reading import is_pure
 from ultra_asgi.engine.servable import Handler, Interface, Servable
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
@@ -77,10 +77,10 @@ class Pipeline(Servable):
         self.secrets = graph.secrets
         self.file = graph.definition.file and os.path.abspath(graph.definition.file)
         self.default_params = graph.definition.data.get("params") or {}
-        self.needs_raw_body = any(node.action.needs_raw_body for node in graph.nodes.values())
-        self.is_pure = is_pure(graph)
+        self.needs_raw_body = any(action.needs_raw_body for action in graph.actions)
+        self.is_pure = graph.is_pure
         """Whether every step only computes, so that no run calls a user's code or waits."""
-        self.host_params = frozenset().union(*(node.action.host_params for node in graph.nodes.values()))
+        self.host_params = frozenset().union(*(action.host_params for action in graph.actions))
         self.triggers = {node.name: node.action.trigger for node in graph.heads if node.action.trigger is not None}
         takes_binary = graph.open_input is not None and graph.nodes[graph.open_input].action.takes == "binary"
         # The task's own params are among the pipeline's by now, under those that the caller gave.
@@ -115,8 +115,6 @@ class Pipeline(Servable):
         return self.from_graph(observed(self.graph, on_error, traced))
 
     def interface(self) -> Interface:
-        from ultra_asgi.engine.interface import interface
-
         return interface(self.graph)
 
     async def run(self, document: Document = None, context: Context | None = None) -> list[Document]:
@@ -126,12 +124,11 @@ class Pipeline(Servable):
             params, context = self.params, Context(self.params) if program.takes_context else None
         else:
             context = context.child(params=(params := {**self.params, **context.params}))
-        if program.graph.run_params:
-            params = program.graph.start(params, context)
+        params = program.graph.start(params, context)
         with serving(request_in(document)):
             if TRACE_API in modules and tracer_provider():
                 return await self._run_traced(document, params, context)
-            return await program.run(document, params, context)
+            return await program.list_outputs(document, params, context)
 
     @cached_property
     def _traced_program(self) -> Program:
@@ -143,7 +140,7 @@ class Pipeline(Servable):
         span = RunSpan(self.name, "INTERNAL", {}, self.secrets.hide)
         try:
             with span:
-                return await self._traced_program.run(document, params, context)
+                return await self._traced_program.list_outputs(document, params, context)
         finally:
             span.end()
 
@@ -158,6 +155,10 @@ class Pipeline(Servable):
 
     def outputs_at_once(self, inputs: Sequence[Document], context: Context) -> list[Document] | None:
         return outputs.outputs_at_once(self._program, inputs, context)
+
+    def as_response(self, step: str, output: Document) -> Document:
+        """Give an output of `step` as a task would see it."""
+        return self._program.as_response(self.graph.nodes[step].number, output)
 
     def message_handler(self, step: str, error_routes: bool) -> Handler:
         """Make the handler for one message of the consumer `step`. Without `error_routes`, only a refusal's fire."""

@@ -43,7 +43,7 @@ def _inputs(graph: Graph, meant: Collection[str]) -> Iterator[Finding]:
     consumers = [node for node in graph.nodes.values() if node.action.trigger is not None]
     for node in consumers:
         if graph.inlets[node.name]:
-            yield "this step takes its input from a queue; remove what leads to it", ("steps", node.name)
+            yield "this step starts runs by itself; remove what leads to it", ("steps", node.name)
     inputs = [node for node in graph.heads if is_input(node)]
     inputs = inputs[:1] + [node for node in inputs[1:] if node.name not in meant]
     entries = [node for node in consumers if not graph.inlets[node.name]][:1] + inputs

@@ -7,10 +7,10 @@ from typing import Any
 from ultra_asgi._runtime.coroutines import at_once
 from ultra_asgi.document import Document
 from ultra_asgi.engine.answers import FirstOutput
+from ultra_asgi.engine.interface import fields_read
 from ultra_asgi.engine.model import Graph
 from ultra_asgi.engine.outputs import outputs_of
 from ultra_asgi.engine.program import Program
-from ultra_asgi.engine.reading import fields_read, is_pure
 from ultra_asgi.expressions import Expression
 from ultra_asgi.steps.contract import Action, View
 
@@ -25,7 +25,7 @@ def child_action(
 ) -> Action:
     """Run `graph` with `fixed` params, those `computed` from each document and, if it `inherits`, the outer ones."""
     program = Program(graph, graph.open_input)
-    first = FirstOutput(program, reply_early=False, on_dropped=lambda count: None)
+    first = FirstOutput(program)
     gives_one = program.plan.gives_one
     is_inline = gives_one and first.is_inline
 
@@ -39,13 +39,13 @@ def child_action(
             params = graph.start(params, context)
         if not gives_one:
             return outputs_of(program, program.main.call, [document], params, context, holds_first=False)
-        answering = first.call(document, params, context)
-        return at_once(answering) if is_inline else answering  # type: ignore[arg-type]
+        answering = first.give(document, params, context)
+        return at_once(answering) if is_inline else answering
 
-    actions = [node.action for node in graph.nodes.values()]
+    actions = graph.actions
     entry = graph.nodes[program.entry].action if program.entry else None
     views: set[View] = {op.node.action.gives for op in program.plan.outputs if op.node}
-    pure = is_inline and is_pure(graph)
+    pure = is_inline and graph.is_pure
     return Action(
         call,
         shape="one" if gives_one else "batches",

@@ -1,12 +1,13 @@
-"""What a graph declares of its input and its output."""
+"""What a graph declares of its input and its output, and which fields of its input it reads."""
 
 from ultra_asgi.definition.model import ERROR, SUCCESS
 from ultra_asgi.engine.model import Edge, Graph
 from ultra_asgi.engine.servable import Interface
-from ultra_asgi.steps.models import output_schema
 
 
 def interface(graph: Graph) -> Interface:
+    from ultra_asgi.steps.models import output_schema  # Only OpenAPI needs it.
+
     def brings_the_input(edge: Edge) -> bool:
         first, *others = edge.connection.sources
         return edge.route == SUCCESS and not others and graph.nodes[first].action.passes
@@ -25,3 +26,26 @@ def interface(graph: Graph) -> Interface:
         return found
     function = ends[0].action.function
     return found._replace(output=output_schema(function) if function else None, status=ends[0].action.status or 200)
+
+
+def fields_read(graph: Graph, entry: str | None, can_rerun: bool) -> frozenset[str] | None:
+    """Give the only root fields that a run can depend on, or `None` for all.
+
+    An expression that fails lists the fields that exist, so it may see just a few only where the run `can_rerun`.
+    """
+    if entry is None:
+        return None
+
+    def passes_on(edge: Edge) -> bool:
+        return edge.route != ERROR and graph.nodes[edge.connection.sources[0]].action.passes
+
+    fields: set[str] = set()
+    for name in graph.reach([entry], passes_on):
+        action = graph.nodes[name].action
+        onward = [edge.connection for edge in graph.outlets[name] if edge.route != ERROR]
+        escapes = action.passes and (not onward or any(len(each.sources) > 1 for each in onward))
+        is_kept = any(each.keep_original for each in graph.on_error[name])
+        if action.reads is None or escapes or is_kept or not (can_rerun or action.function):
+            return None
+        fields |= action.reads
+    return frozenset(fields)

@@ -1,6 +1,7 @@
 """Compile a plan's source, and put the steps into its namespace."""
 
 import linecache
+import logging
 from collections.abc import Callable, Mapping
 from functools import partial
 from hashlib import sha256
@@ -12,11 +13,11 @@ from ultra_asgi.engine.model import Graph
 from ultra_asgi.engine.plan import Plan
 from ultra_asgi.engine.runtime.blocking import as_blocking, each_in_thread
 from ultra_asgi.engine.runtime.branches import Branches
-from ultra_asgi.engine.runtime.failures import Failure
+from ultra_asgi.engine.runtime.run import Failure
 from ultra_asgi.engine.runtime.sinks import LISTING, LiveSink, Sink, SinkSpec
 from ultra_asgi.engine.runtime.streams import Stream
 from ultra_asgi.engine.scopes import Scope
-from ultra_asgi.engine.source import Direct, Writer, scope_name
+from ultra_asgi.engine.source import Direct, SourceWriter, scope_name
 from ultra_asgi.settings.task import url_name
 from ultra_asgi.steps.contract import Action
 from ultra_asgi.steps.contract.calls import as_async, as_batches, as_binary
@@ -32,7 +33,7 @@ class Linked(NamedTuple):
 
 
 def link(plan: Plan, name: str, direct: Direct | None = None, **more: Any) -> Linked:
-    writer = Writer(plan, name, direct)
+    writer = SourceWriter(plan, name, direct)
     namespace: dict[str, Any] = {"__name__": __name__, **_RUNTIME, **writer.constants, **more}
     for op in (op for scope in plan.scopes for op in scope.ops):
         if op.node and op.kind == "call":
@@ -56,7 +57,7 @@ def _callable(action: Action) -> Callable[..., Any]:
     return action.call if action.mode == "inline" else as_async(action)
 
 
-def _stream(plan: Plan, scope: Scope, namespace: Mapping[str, Any], writer: Writer) -> Stream:
+def _stream(plan: Plan, scope: Scope, namespace: Mapping[str, Any], writer: SourceWriter) -> Stream:
     stoppable = bool(scope.sinks) and not scope.has_outputs
     each = namespace[f"each_of_{scope_name(scope)}"]
     waits = scope in writer.waiting and scope not in writer.threaded
@@ -84,6 +85,7 @@ def _feeds_once(plan: Plan, scope: Scope) -> bool:
 
 def _go_on_after(graph: Graph, failure: Failure) -> dict[int, Document]:
     graph.report(failure.number)
+    graph.secrets.log(logging.DEBUG, "a stream goes on after a failure", failure.error)
     return error_documents(graph, failure)
 
 

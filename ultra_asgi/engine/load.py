@@ -245,13 +245,13 @@ class _Children:
 
     def adopt(self, graph: Graph, params: Params, inherits: bool = False, files: tuple[Path, ...] = ()) -> Action:
         """A child that `inherits` shares the params and the resources of the steps around it."""
-        if any(node.action.trigger is not None for node in graph.nodes.values()):
-            raise DefinitionError("a pipeline that begins with `consume` cannot be a step")
+        if any(action.trigger is not None for action in graph.actions):
+            raise DefinitionError("a pipeline that begins with `consume`, or another trigger, cannot be a step")
         self.graph = graph
         self._loader.resources.extend(() if inherits else graph.resources)
         computed = {name: value for name, value in params.items() if isinstance(value, Expression)}
         # The params that choose a host for the child are traced back to ours.
-        inner = {name for node in graph.nodes.values() for name in node.action.host_params}
+        inner = {name for action in graph.actions for name in action.host_params}
         outer = inner - params.keys() if inherits else set()
         for name in inner & computed.keys():
             outer |= computed[name].params

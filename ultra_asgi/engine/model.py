@@ -89,6 +89,15 @@ class Graph:
                 context.params = {**context.given_params, **{name: params[name] for name in self.run_params}}
         return params
 
+    @property
+    def actions(self) -> list[Action]:
+        return [node.action for node in self.nodes.values()]
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether every step only computes, so that no run calls a user's code or waits."""
+        return all(action.pure for action in self.actions)
+
     @cached_property
     def numbered(self) -> dict[int, Node]:
         return {node.number: node for node in self.nodes.values()}

@@ -9,9 +9,8 @@ from typing import Any
 from ultra_asgi._runtime.cancelling import stop
 from ultra_asgi._runtime.coroutines import at_once
 from ultra_asgi.document import Binary, Context, Document
-from ultra_asgi.engine.answers import chunks_of
 from ultra_asgi.engine.program import Program
-from ultra_asgi.engine.runtime.channels import Channel
+from ultra_asgi.engine.runtime.channels import Channel, CutShort
 from ultra_asgi.engine.runtime.run import Run
 from ultra_asgi.errors import PipelineError
 from ultra_asgi.steps.contract.wrapping import only
@@ -40,13 +39,13 @@ def outputs_at_once(program: Program, inputs: Sequence[Document], context: Conte
         return None
     program.graph.start(context.given_params, context)
     params = context.given_params
-    return [output for document in inputs for output in at_once(program.run(document, params, context))]
+    return [output for document in inputs for output in at_once(program.list_outputs(document, params, context))]
 
 
 async def _run_by_run(program: Program, inputs: Sequence[Document], context: Context) -> Outputs:
     turn = Run(context.given_params, context)
     for document in inputs:
-        yield await program.run(document, context.given_params, context)
+        yield await program.list_outputs(document, context.given_params, context)
         await turn.give_way_if_due()
 
 
@@ -91,3 +90,18 @@ async def outputs_of(
         await running
     finally:
         await stop(running)
+
+
+async def chunks_of(binary: Binary, running: asyncio.Task[Any]) -> AsyncGenerator[bytes, None]:
+    """Read an output of a run that goes on. If the run fails meanwhile, raise its error."""
+    try:
+        async with aclosing(aiter(binary)) as chunks:
+            async for chunk in chunks:
+                if running.done():
+                    running.result()
+                yield chunk
+        return
+    except CutShort as error:
+        cut = error
+    await running
+    raise cut

@@ -52,7 +52,7 @@ class Plan:
         return _most_cautious(self.outputs)
 
     def steps_whose_output_is(self, *meanings: Meaning) -> set[int]:
-        return {op.node.number for op in self.outputs if op.node and op.means in meanings}
+        return {op.number for op in self.outputs if op.means in meanings}
 
     @property
     def gives_one(self) -> bool:

@@ -1,23 +1,28 @@
-"""A graph's linked code, and how one run of it ends: well, or through the failed step's error routes."""
+"""A graph's linked code, and the one driver that runs it.
+
+`Program.execute` runs the steps on one input. If a step fails, it follows that step's error routes and raises
+`PipelineError`. What becomes of the outputs is up to the `Run` that it is given, and that is all that sets one way of
+running a pipeline apart from another. Only `direct.py` goes round it.
+"""
 
 from collections.abc import Callable, Container, Mapping
 from functools import cached_property
 from typing import Any
 
-from ultra_asgi.document import Binary, Context, Document
-from ultra_asgi.document.copies import copy_output
+from ultra_asgi.document import Binary, Context, Document, copy_data
 from ultra_asgi.engine.link import Linked, error_documents, link
 from ultra_asgi.engine.model import Graph
 from ultra_asgi.engine.plan import Plan, Targets, error_targets, plan_recoveries, plan_run
-from ultra_asgi.engine.runtime.failures import Failure
-from ultra_asgi.engine.runtime.run import Run
+from ultra_asgi.engine.runtime.run import Failure, Run
 from ultra_asgi.errors import HTTPError, PipelineError, is_refusal
 
+Params = Mapping[str, Any]
 
-class Held(Run):
+
+class KeptOutputs(Run):
     """Keeps every output until the run has ended."""
 
-    def __init__(self, params: Mapping[str, Any], context: Context | None) -> None:
+    def __init__(self, params: Params, context: Context | None) -> None:
         super().__init__(params, context)
         self._by_step: dict[int, list[Document]] = {}
 
@@ -43,25 +48,22 @@ class Program:
         self.entry = entry
         self.plan = plan_run(graph, entry)
         self._recoveries: dict[Targets, Linked] = {}
-        self._copies_outputs = any(isinstance(each, dict | list) for each in graph.params.values())
-        """An output may hold a param's list, and whoever gets it may change it."""
-        actions = [node.action for node in graph.nodes.values()]
+        self._data_steps = self.plan.steps_whose_output_is("data")
+        actions = graph.actions
+        self._fallbacks = [output for action in actions for output in action.covers or ()]
+        has_lists_in_params = any(isinstance(each, dict | list) for each in graph.params.values())
+        self._outputs_are_shared = has_lists_in_params or any(action.shares == "anything" for action in actions)
         self.takes_context = any(action.second == "context" for action in actions)
-        self.is_inline = all(action.mode == "inline" and action.shape in ("one", "route") for action in actions)
+        has_streams = any(action.is_stream or action.is_gatherer for action in actions)
+        self.needs_stream = (
+            has_streams or any(action.source for action in actions) or any(each.continues for each in graph.connections)
+        )
+        """Whether several inputs must go through as one stream, instead of as one run each."""
+        self.is_inline = not has_streams and all(action.mode == "inline" for action in actions)
+        """Whether a run never waits, and so needs no event loop."""
         if self.is_inline:
             plans = (self.plan, *self._recovery_plans.values())
             self.is_inline = not any(scope.is_driven for plan in plans for scope in plan.scopes[1:])
-
-    @cached_property
-    def _recovery_plans(self) -> dict[Targets, Plan]:
-        return plan_recoveries(self.graph)
-
-    @cached_property
-    def needs_stream(self) -> bool:
-        """Whether several inputs must go through as one stream, instead of as one run each."""
-        return any(each.continues for each in self.graph.connections) or any(
-            node.action.shape not in ("one", "route") or node.action.source for node in self.graph.nodes.values()
-        )
 
     @cached_property
     def main(self) -> Linked:
@@ -78,7 +80,7 @@ class Program:
         return "\n\n".join([self.main.source, *(self._recovery(targets).source for targets in self._recovery_plans)])
 
     async def execute(self, call: Callable[..., Any], document: Document, run: Run, error_routes: bool = True) -> None:
-        """Run to the end, or raise `PipelineError`. Without `error_routes`, only a refusal's fire."""
+        """Run `call`, which is `main`'s or `for_many`'s, to the end. Without `error_routes`, only a refusal's fire."""
         try:
             if (waiting := call(document, run)) is not None:
                 await waiting
@@ -87,50 +89,52 @@ class Program:
             failure = caught
         raise await self.recover(failure, run.params, run.context, error_routes or is_refusal(failure.error))
 
-    async def run(self, document: Document, params: Mapping[str, Any], context: Context | None) -> list[Document]:
-        held = Held(params, context)
+    async def list_outputs(self, document: Document, params: Params, context: Context | None) -> list[Document]:
+        """Execute, and give the outputs to a caller who may change them."""
+        run = KeptOutputs(params, context)
         try:
-            if (waiting := self.main.call(document, held)) is not None:
-                await waiting
-            return self._for_caller(held.outputs())
-        except Failure as caught:
-            failure = caught
-        error = await self.recover(failure, params, context)
-        error.outputs = self._for_caller(held.outputs() + error.outputs)
-        raise error
+            await self.execute(self.main.call, document, run)
+        except PipelineError as error:
+            error.outputs = copy_data(run.outputs() + error.outputs)
+            raise
+        return copy_data(run.outputs()) if self._outputs_are_shared else run.outputs()
 
-    def _for_caller(self, outputs: list[Document]) -> list[Document]:
-        return list(map(copy_output, outputs)) if self._copies_outputs else outputs
+    def as_response(self, number: int, output: Document) -> Document:
+        """Give an output of step `number` as a task must see it: a record with a `content` of its own is all body."""
+        if number in self._data_steps and isinstance(output, dict) and "content" in output:
+            return output if output in self._fallbacks else {"content": output}  # The author wrote a fallback.
+        return output
 
     async def recover(
-        self, first: Failure, params: Mapping[str, Any], context: Context | None, error_routes: bool = True
+        self, first: Failure, params: Params, context: Context | None, error_routes: bool = True
     ) -> PipelineError:
         """Follow the error routes of a failure, and of any failure on them. Give the run's error."""
         outputs: list[Document] = []
-        answers: list[Document] = []
+        responses: list[Document] = []
         failures = [first]
         for failure in failures if error_routes else ():
-            if not any(targets := error_targets(self.graph, self._step(failure))):
+            targets = error_targets(self.graph, self._step(failure))
+            if not any(targets):
                 continue
-            held, errors = Held(params, context), list(error_documents(self.graph, failure).values())
+            run, errors = KeptOutputs(params, context), list(error_documents(self.graph, failure).values())
             try:
-                if (waiting := self._recovery(targets).call(errors, held)) is not None:
+                if (waiting := self._recovery(targets).call(errors, run)) is not None:
                     await waiting
             except Failure as another:
                 failures.append(another)
-            outputs += held.outputs()
-            answers += held.outputs(self._recovery_plans[targets].steps_whose_output_is("response"))
+            outputs += run.outputs()
+            responses += run.outputs(self._recovery_plans[targets].steps_whose_output_is("response"))
         error = first.as_error(self._step(first), self.graph.secrets)
-        error.outputs, error.answer = outputs, self._answer(answers, failures)
+        error.outputs, error.answer = outputs, self._answer(responses, failures)
         for failure in failures:
             self.graph.report(failure.number)
         for failure in failures[1:]:
             error.add_note(f"Then, on an error route, {failure.as_error(self._step(failure), self.graph.secrets)}")
         return error
 
-    def _answer(self, outputs: list[Document], failures: list[Failure]) -> Any:
+    def _answer(self, responses: list[Document], failures: list[Failure]) -> Any:
         """Give what the author chose to answer a failed run with. What a notifying step gets or meets is no answer."""
-        for output in outputs:
+        for output in responses:
             if isinstance(output, dict) and "content" in output:
                 return output
         first, last = failures[0], failures[-1]
@@ -141,6 +145,10 @@ class Program:
 
     def _step(self, failure: Failure) -> str:
         return self.graph.numbered[failure.number].name
+
+    @cached_property
+    def _recovery_plans(self) -> dict[Targets, Plan]:
+        return plan_recoveries(self.graph)
 
     def _recovery(self, targets: Targets) -> Linked:
         if targets not in self._recoveries:

@@ -106,6 +106,10 @@ class Op:
     means: Meaning = "input"
     """What a task would make of the value. It is `input` while it is still the run's input."""
 
+    @property
+    def number(self) -> int:
+        return self.node.number if self.node else 0
+
 
 def common_scope(scopes: Iterable[Scope]) -> Scope:
     """Give the innermost scope that holds all of `scopes`."""

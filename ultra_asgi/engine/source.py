@@ -26,9 +26,12 @@ def scope_name(scope: Scope) -> str:
     return f"{scope.kind}_{scope.number}" if scope.number else scope.kind
 
 
-class Writer:
+class SourceWriter:
+    """Writes one function for each scope of a plan, and a second for the error routes of one that has `continue`."""
+
     def __init__(self, plan: Plan, name: str, direct: Direct | None = None) -> None:
         self.constants: dict[str, Any] = {}
+        """What the linker must put into the namespace, beside the steps and the sinks."""
         self.sinks: dict[Sink, str] = {}
         self.awaiting: set[Scope] = set()
         self.waiting: set[Scope] = set()
@@ -79,13 +82,17 @@ class Writer:
         return [f"{'async ' if is_async else ''}def {name}({', '.join(arguments)}):", *_indented(body)]
 
     def _first_output(self) -> Lines:
-        outputs = sorted(self._plan.outputs, key=lambda op: op.node.number if op.node else 0)
-        names = [self._name(op.inputs[0]) for op in outputs] or ["None"]
-        if not are_exclusive(outputs):
-            return [f"return first_of({', '.join(names)})"]
-        return [line for name in names[:-1] for line in (f"if {name} is not None:", f"    return {name}")] + [
-            f"return {names[-1]}"
-        ]
+        outputs = sorted(self._plan.outputs, key=lambda op: op.number)
+        if not outputs or not are_exclusive(outputs):
+            return [f"return first_of({', '.join(map(self._response, outputs))})"]
+        lines = []
+        for op in outputs[:-1]:
+            lines += [f"if {self._name(op.inputs[0])} is not None:", f"    return {self._response(op)}"]
+        return [*lines, f"return {self._response(outputs[-1])}"]
+
+    def _response(self, output: Op) -> str:
+        name = self._name(output.inputs[0])
+        return f"as_response({output.number}, {name})" if output.means == "data" else name
 
     def _body(self, ops: list[Op]) -> Lines:
         branches = schedule(ops, lambda op: self._waits(op) and not self._plan.graph.in_turn)
@@ -116,9 +123,10 @@ class Writer:
         return lines
 
     def _statement(self, op: Op) -> Lines:
-        number = op.node.number if op.node else 0
+        number = op.number
         if op.kind == "error":
-            return [f"{self._name(op)} = {'errors.get({})' if op.scope.stream else 'document[{}]'}".format(op.detail)]
+            error = f"errors.get({op.detail})" if op.scope.stream else f"document[{op.detail}]"
+            return [f"{self._name(op)} = {error}"]
         if op.sink and op.kind != "feed":
             call = f"{self._sink(op.sink)}.{op.kind}({op.detail if op.kind == 'end_side' else ''})"
             call = f"await {call}" if self._awaits(op) else call
@@ -135,13 +143,13 @@ class Writer:
             return [f"{self._name(op)} = {value}", *rest]
         if op.kind == "spool":
             assert op.node is not None
-            view = op.node.action.takes if op.node.action.shape == "route" else op.node.action.gives
+            view = op.node.action.takes if op.node.action.is_router else op.node.action.gives
             return [] if view == "document" else [f"if type({value}) is Binary:", f"    spool({value})"]
         if op.kind == "route":
             routes = others[0]
-            taken = (
-                f"not {routes}" if op.detail == OTHERWISE else f"{self._bind(f'route_{number}', op.detail)} in {routes}"
-            )
+            taken = f"not {routes}"
+            if op.detail != OTHERWISE:
+                taken = f"{self._bind(f'route_{number}', op.detail)} in {routes}"
             return [f"if {routes} is not None and {taken}:", f"    {self._name(op)} = {value}"]
         lines = self._use(op, number, value, others[0] if others else "None")
         return lines if not lines or _is_certain(op.inputs[0]) else [f"if {value} is not None:", *_indented(lines)]
@@ -186,9 +194,7 @@ class Writer:
 
     def _awaits(self, op: Op) -> bool:
         if op.kind == "call" and op.node:
-            return (
-                not self._is_in_thread and op.node.action.mode != "inline" and op.node.action.shape in ("one", "route")
-            )
+            return not self._is_in_thread and op.node.action.mode != "inline" and not op.node.action.is_stream
         if op.kind == "merge":
             return op.detail.is_driven or op.detail in self.awaiting
         return op.kind in ("flow", "drain", "opened")
@@ -211,8 +217,10 @@ class Writer:
             prefix = _PREFIXES.get(op.kind, "out")
             if op.node is None:
                 prefix = "error"
-            elif op.kind == "call" and op.node.action.shape != "one":
-                prefix = "routes" if op.node.action.shape == "route" else "batches"
+            elif op.kind == "call" and op.node.action.is_router:
+                prefix = "routes"
+            elif op.kind == "call" and op.node.action.is_stream:
+                prefix = "batches"
             self._names[op] = self._fresh(f"{prefix}_{op.node.number if op.node else op.detail}")
         return self._names[op]
 

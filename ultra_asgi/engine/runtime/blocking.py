@@ -12,8 +12,7 @@ from typing import Any
 from ultra_asgi._runtime.cancelling import stop
 from ultra_asgi._runtime.threads import in_thread, wait_for
 from ultra_asgi.document import Document
-from ultra_asgi.engine.runtime.failures import Failure
-from ultra_asgi.engine.runtime.run import TURN_SECONDS, Run
+from ultra_asgi.engine.runtime.run import TURN_SECONDS, Failure, Run
 from ultra_asgi.engine.runtime.sinks import Sink
 from ultra_asgi.steps.contract import Action
 from ultra_asgi.steps.contract.calls import is_unfinished

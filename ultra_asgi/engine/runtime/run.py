@@ -1,12 +1,14 @@
-"""The state of one run."""
+"""The state of one run, and the failure that ends it."""
 
 import asyncio
 from collections.abc import Mapping
 from time import monotonic
 from typing import Any
 
-from ultra_asgi.document import Context, Document
+from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.engine.runtime.channels import Channel, Pipe
+from ultra_asgi.errors import PipelineError, describe_error, root_cause
+from ultra_asgi.redaction import Secrets
 
 TURN_SECONDS = 0.002
 """How long a run keeps the event loop before it lets others have a turn."""
@@ -14,16 +16,11 @@ HOLD_SECONDS, _HOLD_SECONDS_WHILE_BUSY = 0.01, 1.0
 
 
 class Run:
-    """Subclasses say what becomes of the outputs."""
+    """Puts the outputs into its `outlet`. A subclass does something else with them."""
 
     __slots__ = ("_is_giving_way", "context", "outlet", "params", "pipes", "turn_ends")
 
-    def __init__(
-        self,
-        params: Mapping[str, Any],
-        context: Context | None,
-        outlet: Channel | None = None,
-    ) -> None:
+    def __init__(self, params: Mapping[str, Any], context: Context | None, outlet: Channel | None = None) -> None:
         self.params = params
         self.context = context
         self.outlet = outlet
@@ -61,3 +58,32 @@ class Run:
         except TimeoutError:
             while not channel.ended and channel.load < enough and self._is_giving_way and monotonic() < limit:
                 await asyncio.sleep(0)
+
+
+class Failure(Exception):
+    """Carries the error of step `number` out to its stream or its run. It never leaves the engine."""
+
+    def __init__(
+        self, number: int, error: BaseException, original: Document = None, details: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(number)  # Not the document, which error trackers would show.
+        self.number = number
+        self.error = error
+        self.original = original
+        self.details = details or {}
+
+    def document(self, step: str, keep_original: bool, secrets: Secrets) -> dict[str, Any]:
+        """Make what an error route gets."""
+        cause = root_cause(self.error)
+        kind = type(cause).__name__
+        document = {"error": secrets.hide(str(cause)) or kind, "type": kind, "step": step, **self.details}
+        if keep_original:
+            document["original"] = self.original.header if isinstance(self.original, Binary) else self.original
+        return document
+
+    def as_error(self, step: str, secrets: Secrets) -> PipelineError:
+        secrets.scrub(self.error)
+        row = f" at row {self.details['row']}" if "row" in self.details else ""
+        error = PipelineError(secrets.hide(f'step "{step}" failed{row}: {describe_error(self.error)}'), step)
+        error.__cause__ = self.error
+        return error

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.engine.runtime.channels import Channel, Pipe
-from ultra_asgi.engine.runtime.failures import Failure
-from ultra_asgi.engine.runtime.run import Run
+from ultra_asgi.engine.runtime.run import Failure, Run
 from ultra_asgi.steps.contract import Action, Gatherer
 
 MAX_JOINED_DOCUMENTS = 1_000_000

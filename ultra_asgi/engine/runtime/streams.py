@@ -1,7 +1,6 @@
 """Move a stream through the steps inside it, a slice at a time."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -10,12 +9,9 @@ from time import monotonic
 from typing import Any
 
 from ultra_asgi.document import Document
-from ultra_asgi.engine.runtime.failures import Failure
-from ultra_asgi.engine.runtime.run import TURN_SECONDS, Run
+from ultra_asgi.engine.runtime.run import TURN_SECONDS, Failure, Run
 from ultra_asgi.engine.runtime.sinks import Sink
 from ultra_asgi.steps.contract import Failed, Rows
-
-logger = logging.getLogger("ultra_asgi")
 
 Batches = AsyncGenerator[Any, None]
 
@@ -28,10 +24,11 @@ class Stream:
     each: Callable[..., Any]
     """The generated loop over some documents. Where it is async it gives a coroutine, and otherwise `None`."""
     rescue: Callable[..., Any] | None
-    """The same for the error routes, over one failure's documents by connection."""
+    """The generated loop over the error routes. Its item holds one failure's error document for each connection."""
     catches: Collection[int]
     """The steps whose failure costs only one document."""
     explain: Callable[[Failure], Mapping[int, Document]]
+    """Reports a failure that the stream goes on after, and makes the item for `rescue`."""
     opens: Sequence[int]
     """The positions of the sinks that begin when it does."""
     singly: bool
@@ -97,8 +94,6 @@ class Stream:
         """Follow the error routes of a failure that costs one document. Raise any other."""
         while failure.number in self.catches:
             errors = self.explain(failure)
-            if logger.isEnabledFor(logging.DEBUG):
-                logger.debug("a stream goes on after a failure", exc_info=failure.error)
             try:
                 if self.rescue is not None and (waiting := self.rescue((errors,), run, *sinks)) is not None:
                     await waiting
