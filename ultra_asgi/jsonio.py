@@ -1,6 +1,5 @@
 """JSON as every part of the package reads and writes it."""
 
-import gc
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ultra_asgi._runtime.collector import is_deeper_than, without_collecting
 from ultra_asgi.errors import HTTPError
 
 MAX_DEPTH = 256
@@ -52,24 +52,7 @@ def decode(data: bytes) -> Any:
 
 
 def _decode_long(data: bytes) -> Any:
-    # JSON has no cycles, so the collections that its allocations set off would find nothing.
-    pauses = len(data) > _PAUSE_COLLECTOR_ABOVE and gc.isenabled()
-    if pauses:
-        gc.disable()
-    try:
-        value = _decode(data)
-        _check_depth(value)
-    finally:
-        if pauses:
-            gc.enable()
-    return value
-
-
-def _check_depth(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        # The collector lists the members of a whole level in one call, several times faster than a loop.
-        if not (level := gc.get_referents(*level)):
-            return
-    if any(isinstance(member, list | dict) for member in level):
+    value = without_collecting(_decode, data) if len(data) > _PAUSE_COLLECTOR_ABOVE else _decode(data)
+    if is_deeper_than(value, MAX_DEPTH):
         raise HTTPError(400, TOO_DEEP)
+    return value

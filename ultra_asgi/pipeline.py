@@ -121,14 +121,17 @@ class Pipeline(Servable):
         """Run once, and list the outputs in the order that their steps are written, or raise `PipelineError`."""
         program = self._program
         if context is None:
-            params, context = self.params, Context(self.params) if program.takes_context else None
+            params = self.params
+            context = Context(params) if program.takes_context else None
         else:
-            context = context.child(params=(params := {**self.params, **context.params}))
+            params = {**self.params, **context.params}
+            context = context.child(params=params)
         params = program.graph.start(params, context)
-        with serving(request_in(document)):
-            if TRACE_API in modules and tracer_provider():
-                return await self._run_traced(document, params, context)
-            return await program.list_outputs(document, params, context)
+        run = self._run_traced if TRACE_API in modules and tracer_provider() else program.list_outputs
+        if (request := request_in(document)) is None:
+            return await run(document, params, context)
+        with serving(request):
+            return await run(document, params, context)
 
     @cached_property
     def _traced_program(self) -> Program:
@@ -187,11 +190,14 @@ def _by_name(steps: Any) -> Any:
     if isinstance(steps, list | tuple):
         listed, steps = steps, {}
         for position, each in enumerate(listed, 1):
-            own = (
-                each.get("kind") if isinstance(each, Mapping) else getattr(each, "__name__", getattr(each, "name", ""))
-            )
-            name = url_name(str(own or "step"))
+            name = url_name(str(_own_name(each) or "step"))
             steps[f"{name}_{position}" if name in steps else name] = each
     if not isinstance(steps, Mapping):
         return steps
     return {name: each.graph if isinstance(each, Pipeline) else each for name, each in steps.items()}
+
+
+def _own_name(step: Any) -> Any:
+    if isinstance(step, Mapping):
+        return step.get("kind")
+    return getattr(step, "__name__", None) or getattr(step, "name", None)

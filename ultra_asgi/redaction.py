@@ -223,9 +223,9 @@ def _traceback(error: BaseException) -> str:
     """Format as `logging` would, but keep each exception's text on one line, so that none can pass for a record."""
     text = "".join(traceback.format_exception(error)).rstrip("\n")
     for each in _chain(error):
-        for message in traceback.format_exception_only(each):
-            text = text.replace(message.rstrip("\n"), _one_line(message.rstrip("\n")))
-    return text
+        message = "".join(traceback.format_exception_only(each)).rstrip("\n")
+        text = text.replace(message, _one_line(message))
+    return "\n".join(map(_one_line, text.split("\n")))  # The members of a group stand behind a margin.
 
 
 def _one_line(text: str) -> str:

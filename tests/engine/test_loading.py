@@ -244,3 +244,9 @@ async def test_a_plain_class_can_be_a_kind(decorate, monkeypatch):
 
     assert await Pipeline({"a": {"kind": "times", "factor": 3}}).run(2) == [7]
     assert 'did you mean "factor"' in mistakes({"a": {"kind": "times", "factr": 3}})[0]
+
+
+def test_a_misspelt_param_is_a_mistake(tmp_path):
+    (tmp_path / "p.yaml").write_text("params: {free_from: 50}\nsteps: {a: {kind: split}}")
+    with pytest.raises(DefinitionError, match=r'p\.yaml:1: params: no param "free_form".*did you mean "free_from"'):
+        Pipeline.load(tmp_path / "p.yaml", params={"free_form": 1})

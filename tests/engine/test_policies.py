@@ -8,6 +8,7 @@ import pytest
 
 from tests.engine.helpers import COLLECT, SPLIT, broken, failure, forever, mapper, python, same
 from ultra_asgi import HTTPError, Pipeline, connect, inline
+from ultra_asgi.steps import policies
 
 
 @pytest.mark.parametrize("mark", [inline, lambda function: function])
@@ -164,3 +165,17 @@ async def test_a_formatter_writes_its_fallback_for_a_document_that_it_cannot_wri
 
     expected = await written(list(filter(None, [fallback, {"a": 1}, fallback])))
     assert await written([{"a": bad}, {"a": 1}, {"a": bad}], fallback=fallback) == expected
+
+
+@pytest.mark.parametrize("before", [{}, {"each": SPLIT}])
+async def test_a_fallback_is_logged_in_one_line_and_not_for_each_failure(before, caplog, monkeypatch):
+    def fails(document):
+        raise ValueError("two\nlines")
+
+    pipeline = Pipeline({**before, "price": python(fails, fallback=0)}, name="shop")
+    for _ in range(3):
+        await pipeline.run([1])
+    monkeypatch.setattr(policies, "monotonic", lambda: time.monotonic() + policies.FALLBACK_LOG_SECONDS)
+    await pipeline.run([1])
+    line = 'pipeline shop, step "price": its fallback stood in for ValueError: two\\nlines'
+    assert caplog.messages == [line, f"{line} (and for 2 more since the last such line)"]

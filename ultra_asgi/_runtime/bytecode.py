@@ -1,7 +1,6 @@
-"""Find which fields a function reads, so that the adapter need not build the others.
+"""Learn from a function's bytecode what it cannot do, and save the work that only that would need.
 
-Only `doc["name"]` and `doc.get("name", constant)` count. After any other use of the document, or bytecode that this
-module does not know, the function gets all of it. So no function can tell the difference.
+Each answer errs on the cautious side: bytecode that this module does not know costs speed, and changes no result.
 """
 
 import builtins
@@ -16,7 +15,11 @@ _DEBUGGERS = ("pydevd", "debugpy")
 
 
 def fields_read(function: Any) -> frozenset[str] | None:
-    """Give the fields that `function` reads from its first argument, or `None` where it may need them all."""
+    """Give the fields that `function` reads from its first argument, or `None` where it may need them all.
+
+    Only `doc["name"]` and `doc.get("name", constant)` count, so no function can tell that the others are missing.
+    Gain: 1.3 µs of a 10 µs request.
+    """
     position = 0
     if isinstance(function, MethodType):
         function, position = function.__func__, 1
@@ -26,24 +29,24 @@ def fields_read(function: Any) -> frozenset[str] | None:
     if code.co_argcount <= position or _SEE_LOCALS.intersection(code.co_names):
         return None
     document = code.co_varnames[position]
-    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL")]
+    instructions = [each for each in dis.get_instructions(code) if each.opname not in ("EXTENDED_ARG", "PRECALL")]
     fields = set()
-    for index, step in enumerate(steps):
-        if step.opcode in dis.haslocal or step.opcode in dis.hasfree:
+    for index, each in enumerate(instructions):
+        if each.opcode in dis.haslocal or each.opcode in dis.hasfree:
             # One instruction may name two variables; only the last is left on top of the stack.
-            *others, last = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            *others, last = each.argval if isinstance(each.argval, tuple) else (each.argval,)
             if document in others:
                 return None
             if last == document:
-                if "LOAD_FAST" not in step.opname or (field := _field(steps[index + 1 : index + 5])) is None:
+                if "LOAD_FAST" not in each.opname or (field := _field(instructions[index + 1 : index + 5])) is None:
                     return None
                 fields.add(field)
     return frozenset(fields)
 
 
-def _field(steps: Sequence[dis.Instruction]) -> str | None:
-    """Give the field that `steps` take from the document on top of the stack."""
-    match [(step.opname, step.argval) for step in steps]:
+def _field(instructions: Sequence[dis.Instruction]) -> str | None:
+    """Give the field that `instructions` take from the document on top of the stack."""
+    match [(each.opname, each.argval) for each in instructions]:
         case [("LOAD_CONST", str(field)), ("BINARY_SUBSCR", _), *_]:
             return field
         case [("LOAD_METHOD" | "LOAD_ATTR", "get"), ("LOAD_CONST", str(field)), *call]:
@@ -54,13 +57,19 @@ def _field(steps: Sequence[dis.Instruction]) -> str | None:
 
 
 def awaits(function: Any) -> bool:
-    """Whether an async function may suspend. One that cannot needs no asyncio task to run beside others."""
+    """Whether an async function may suspend. One that cannot needs no asyncio task to run beside others.
+
+    Gain: five small steps with a fan-out take 14 µs instead of 31.
+    """
     code = getattr(function, "__code__", None)
-    return type(code) is not CodeType or any(step.opname == "YIELD_VALUE" for step in dis.get_instructions(code))
+    return type(code) is not CodeType or any(each.opname == "YIELD_VALUE" for each in dis.get_instructions(code))
 
 
 def is_self_contained(function: Any) -> bool:
-    """Whether `function` reaches only its arguments and builtins, so that nothing outlives the run in what it gives."""
+    """Whether `function` reaches only its arguments and builtins, so that what it gives needs no copy.
+
+    Gain: 1.7 µs on those five steps, and a copy of the whole document between any two.
+    """
     if (
         not isinstance(function, FunctionType)
         or function.__closure__
@@ -71,8 +80,8 @@ def is_self_contained(function: Any) -> bool:
     pending = [function.__code__]
     for code in pending:  # Comprehensions and inner functions have code of their own.
         pending += [each for each in code.co_consts if isinstance(each, CodeType)]
-        for step in dis.get_instructions(code):
-            if step.opname == "IMPORT_NAME" or ("GLOBAL" in step.opname and not _is_harmless(step.argval, function)):
+        for each in dis.get_instructions(code):
+            if each.opname == "IMPORT_NAME" or ("GLOBAL" in each.opname and not _is_harmless(each.argval, function)):
                 return False
     return True
 

@@ -71,7 +71,7 @@ def _finish_background_work() -> None:
             asyncio.run_coroutine_threadsafe(finish(), _process.loop).result(MIN_DRAIN_SECONDS)
 
 
-# Unlike `atexit`, this comes before the pool of threads shuts down, which the work may still need.
+# This name is private. Unlike `atexit`, it comes before the pool of threads shuts down, which the work may still need.
 threading._register_atexit(_finish_background_work)  # type: ignore[attr-defined]
 
 
