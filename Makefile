@@ -1,5 +1,7 @@
 PYTHON ?= python3
 PORT ?= 8000
+# Most slow tests wait on a server, so there are more workers than a small machine has cores.
+WORKERS ?= 3
 
 .PHONY: run test lint bench clean
 .PRECIOUS: .venv-%/installed
@@ -7,8 +9,9 @@ PORT ?= 8000
 run: .venv-example/installed
 	SERVICES_URL=http://127.0.0.1:$(PORT)/services .venv-example/bin/uvicorn example_app.main:app --port $(PORT)
 
+# ALL=1 adds the tests that start servers, brokers and a browser.
 test: .venv-test/installed
-	.venv-test/bin/pytest $(ARGS)
+	.venv-test/bin/pytest --numprocesses $(WORKERS) $(if $(ALL),--dist loadfile,-m "not slow") $(ARGS)
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .

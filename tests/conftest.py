@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ultra_asgi._runtime import bytecode
 from ultra_asgi.steps.contract import KINDS, POLICIES
 
 # A run in the background ignores Ctrl-C, and so would the commands that tests stop with it.
@@ -23,3 +24,7 @@ def own_declarations():
     for registry, names in before.items():
         for name in registry._declared.keys() - names:
             del registry._declared[name], registry._origins[name]
+
+
+def pytest_configure(config):
+    bytecode.is_debugged = lambda: False  # Coverage traces as a debugger does, but must measure the usual path.

@@ -3,15 +3,12 @@
 import asyncio
 import sys
 
-import pytest
-
 from ultra_asgi._runtime.bytecode import awaits, fields_read, is_self_contained
 
 RATE = 2
 TABLE = []
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="under a tracer, every field is built")
 def test_named_fields_are_recognised():
     assert fields_read(lambda doc: (doc["a"], doc.get("b"), doc.get("c", 1), doc.get("d", {}))) == {"a", "b", "c", "d"}
     assert fields_read(lambda doc: doc) is None
@@ -34,6 +31,14 @@ def test_each_way_to_wait_is_recognised():
     assert [awaits(each) for each in (computes, sleeps, enters, gathers, print)] == [False, True, True, True, True]
 
 
+def factorial(n):
+    return n * factorial(n - 1) if n else 1
+
+
+def table():
+    return TABLE
+
+
 def imports(doc):
     from sys import path
 
@@ -43,7 +48,9 @@ def imports(doc):
 def test_a_function_that_can_reach_lasting_data_is_not_self_contained():
     kept = []
     assert is_self_contained(lambda doc: [sum(each * RATE for each in doc), len(doc)])
+    assert is_self_contained(lambda doc: asyncio.sleep(0, factorial(doc)))
     for function in (
+        lambda doc: table(),
         lambda doc: TABLE,
         lambda doc: [TABLE for _ in doc],
         lambda doc: kept,

@@ -5,12 +5,15 @@ Each answer errs on the cautious side: bytecode that this module does not know c
 
 import builtins
 import dis
+import re
 import sys
-from collections.abc import Sequence
-from types import CodeType, FunctionType, MethodType
+from collections.abc import Iterator, Sequence
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _SEE_LOCALS = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "f_locals", "_getframe", "currentframe"}
+_SEE_ALL = {*_SEE_LOCALS, "globals", "__import__"}
+_STANDARD_MODULES = sys.stdlib_module_names - {"sys"}
 _DEBUGGERS = ("pydevd", "debugpy")
 
 
@@ -23,7 +26,7 @@ def fields_read(function: Any) -> frozenset[str] | None:
     position = 0
     if isinstance(function, MethodType):
         function, position = function.__func__, 1
-    if not isinstance(function, FunctionType) or sys.gettrace() or any(name in sys.modules for name in _DEBUGGERS):
+    if not isinstance(function, FunctionType) or is_debugged():
         return None
     code = function.__code__
     if code.co_argcount <= position or _SEE_LOCALS.intersection(code.co_names):
@@ -42,6 +45,11 @@ def fields_read(function: Any) -> frozenset[str] | None:
                     return None
                 fields.add(field)
     return frozenset(fields)
+
+
+def is_debugged() -> bool:
+    """Someone who steps through a function expects to see its whole document."""
+    return sys.gettrace() is not None or any(name in sys.modules for name in _DEBUGGERS)
 
 
 def _field(instructions: Sequence[dis.Instruction]) -> str | None:
@@ -66,27 +74,41 @@ def awaits(function: Any) -> bool:
 
 
 def is_self_contained(function: Any) -> bool:
-    """Whether `function` reaches only its arguments and builtins, so that what it gives needs no copy.
+    """Whether `function` can reach no list or dict that outlives its call, so that what it gives needs no copy.
 
     Gain: 1.7 µs on those five steps, and a copy of the whole document between any two.
     """
-    if (
-        not isinstance(function, FunctionType)
-        or function.__closure__
-        or function.__defaults__
-        or function.__kwdefaults__
-    ):
-        return False
-    pending = [function.__code__]
-    for code in pending:  # Comprehensions and inner functions have code of their own.
-        pending += [each for each in code.co_consts if isinstance(each, CodeType)]
-        for each in dis.get_instructions(code):
-            if each.opname == "IMPORT_NAME" or ("GLOBAL" in each.opname and not _is_harmless(each.argval, function)):
-                return False
+    reached = [function]
+    for each in reached:
+        if isinstance(each, FunctionType) and not _is_standard(each.__module__):
+            reached += [value for value in _values_named_by(each) if not any(value is known for known in reached)]
+        elif not _holds_no_data(each):
+            return False
     return True
 
 
-def _is_harmless(name: str, function: FunctionType) -> bool:
-    if name in function.__globals__:
-        return type(function.__globals__[name]) in (str, int, float, bool, bytes)
-    return hasattr(builtins, name) and name not in (*_SEE_LOCALS, "globals", "__import__")
+def _values_named_by(function: FunctionType) -> Iterator[Any]:
+    """Give its defaults, its closure's values and its globals. What cannot be known yet stands as a list."""
+    yield from function.__defaults__ or ()
+    yield from (function.__kwdefaults__ or {}).values()
+    yield from [[] for _ in function.__closure__ or ()]  # A cell can be filled or changed later.
+    codes = [function.__code__]
+    for code in codes:  # Comprehensions and inner functions have code of their own.
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+        for each in dis.get_instructions(code):
+            if each.opname in ("IMPORT_NAME", "STORE_GLOBAL") or ("GLOBAL" in each.opname and each.argval in _SEE_ALL):
+                yield []
+            elif "GLOBAL" in each.opname:
+                yield function.__globals__.get(each.argval, getattr(builtins, each.argval, []))
+
+
+def _holds_no_data(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return _is_standard(value.__name__)
+    if isinstance(value, type | FunctionType | BuiltinFunctionType):
+        return _is_standard(value.__module__) or (isinstance(value, type) and issubclass(value, BaseException))
+    return type(value) in (str, int, float, bool, bytes, re.Pattern)
+
+
+def _is_standard(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _STANDARD_MODULES
