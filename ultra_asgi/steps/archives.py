@@ -20,7 +20,7 @@ from ultra_asgi.formats.reading import too_large
 from ultra_asgi.http.body import MAX_STREAM_BODY
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.files import type_of
-from ultra_asgi.steps.uploads import files
+from ultra_asgi.steps.uploads import files, parsing
 
 MAX_DIRECTORY = 4 << 20
 _BLOCK = 1 << 18
@@ -43,7 +43,7 @@ class ZipReader(Step):
     max_files: Annotated[int, Meta(ge=1, description="Files in the archive.")] = 10_000
 
     def build(self, setup: Setup) -> Action:
-        return Action(self._read, "batches", "async", takes="binary", gives="binary", writes=False, mutates=False)
+        return parsing(self._read, "application/zip", gives="binary")
 
     async def _read(self, binary: Binary) -> AsyncGenerator[list[Binary], None]:
         async with aclosing(files(binary)) as uploads:

@@ -65,6 +65,8 @@ class FileReader(Step):
             gives="binary",
             writes=False,
             mutates=False,
+            shares="nothing",
+            means="response",
             source=not place.is_from_data,
             files=(place.known,) if place.known else (),
         )
@@ -107,7 +109,10 @@ class FileWriter(Step):
 
     def build(self, setup: Setup) -> Action:
         place = Place(setup, self.path, self.root)
-        return Action(partial(self._write, place), mode="async", second="params", takes="binary", mutates=False)
+        write = partial(self._write, place)
+        return Action(
+            write, mode="async", second="params", takes="binary", mutates=False, shares="nothing", means="reply"
+        )
 
     async def _write(self, place: Place, binary: Binary, params: Mapping[str, Any]) -> Document:
         name = place.name(binary.header, params)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Annotated, Any, NoReturn
 
 from msgspec import Meta
@@ -12,6 +11,8 @@ from ultra_asgi.errors import DefinitionError, HTTPError
 from ultra_asgi.expressions import Expression, Path, quote, to_text
 from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
+from ultra_asgi.steps.facts import meaning_of_new
+from ultra_asgi.steps.streams.keys import gathering
 
 _MAY_BE_EXPRESSION = re.compile(r"""[$'"`]|\b_\w""")
 _MUST_BE_EXPRESSION = re.compile(r"""^`|['"] *\+|\+ *['"]|\$\{""")
@@ -40,13 +41,21 @@ class Fail(Step):
             raise HTTPError(status, to_text(message.evaluate(document, params)))
 
         if self.when is None:
-            return Action(fail, second="params", takes="any", pure=True, reads=message.reads, chooses_errors=True)
+            return Action(
+                fail,
+                second="params",
+                takes="any",
+                pure=True,
+                reads=message.reads,
+                shares="nothing",
+                chooses_errors=True,
+            )
         holds = self.when.holds
 
         def guard(document: Document, params: Mapping[str, Any]) -> Document:
             return fail(document, params) if holds(document, params) else document
 
-        return Action(guard, second="params", pure=True, passes=True, chooses_errors=True)
+        return Action(guard, second="params", pure=True, passes=True, shares="input", chooses_errors=True)
 
     def _expression(self, setup: Setup) -> Expression:
         if _MAY_BE_EXPRESSION.search(self.message):
@@ -73,7 +82,7 @@ class Discard(Step):
     """
 
     def build(self, setup: Setup) -> Action:
-        return Action(_discard, mode="async", takes="any", writes=False, mutates=False)
+        return Action(_discard, mode="async", takes="any", writes=False, mutates=False, shares="nothing")
 
 
 async def _discard(document: Document) -> None:
@@ -97,7 +106,7 @@ class Collect(Step):
     max_documents: Annotated[int, Meta(ge=1, description="A longer stream fails the step.")] = 1_000_000
 
     def build(self, setup: Setup) -> Action:
-        return Action(partial(_Collector, self), shape="gather", gathers="one", pure=True)
+        return gathering(lambda params: _Collector(self), "one", meaning_of_new(self.into))
 
 
 class _Collector(Gatherer):

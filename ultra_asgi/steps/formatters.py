@@ -21,7 +21,16 @@ WriteEmpty = Annotated[bool, Meta(description="Whether a stream without document
 
 def _formatter(writer: Callable[[], Gatherer], content_type: str) -> Action:
     header = {"content-type": content_type}
-    return Action(writer, shape="gather", gathers="during", gives="binary", header=header, pure=True)
+    return Action(
+        writer,
+        shape="gather",
+        gathers="during",
+        gives="binary",
+        header=header,
+        pure=True,
+        shares="nothing",
+        means="response",
+    )
 
 
 @step("csv_formatter")

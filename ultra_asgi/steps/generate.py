@@ -12,7 +12,8 @@ from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, Path, type_name
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
-from ultra_asgi.steps.streams.keys import Params, check_numbers, whole_number
+from ultra_asgi.steps.facts import fixed_status, meaning_of_new, shared_by
+from ultra_asgi.steps.streams.keys import Params, check_numbers, gathering, whole_number
 
 
 @step("generate")
@@ -38,11 +39,20 @@ class Generate(Step):
             raise DefinitionError("give one of `document`, `documents` and `expression`")
         if self.expression is not None:
             listed = partial(_listed, self.expression)
-            return Action(listed, shape="many", second="params", pure=True, reads=self.expression.reads)
+            shares, reads = shared_by([self.expression]), self.expression.reads
+            return Action(listed, "many", second="params", pure=True, reads=reads, shares=shares, means="response")
         # Each run decodes its own, so that no caller can change what the next one gets.
         text = msgspec.json.encode(self.document if self.documents is None else self.documents)
-        shape: Any = "one" if self.documents is None else "many"
-        return Action(lambda document: msgspec.json.decode(text), shape, takes="any", pure=True, reads=frozenset())
+        return Action(
+            lambda document: msgspec.json.decode(text),
+            shape="one" if self.documents is None else "many",
+            takes="any",
+            pure=True,
+            reads=frozenset(),
+            shares="nothing",
+            means="response",
+            status=fixed_status(self.document) if isinstance(self.document, dict) else None,
+        )
 
 
 def _listed(expression: Expression, document: Document, params: Params) -> list[Document]:
@@ -70,9 +80,10 @@ class Sequence(Step):
     def build(self, setup: Setup) -> Action:
         check_numbers(self, setup, start=None, step=None)
         if self.count is None:
-            return Action(partial(_Numberer, self), shape="gather", gathers="during", second="params", pure=True)
+            return gathering(partial(_Numberer, self), "during", means="input")
         check_numbers(self, setup, count=0)
-        return Action(self._make, shape="many", second="params", pure=True, reads=frozenset())
+        means = meaning_of_new(self.into)
+        return Action(self._make, "many", second="params", pure=True, reads=frozenset(), shares="nothing", means=means)
 
     def numbers(self, params: Params) -> Iterator[int]:
         return count(whole_number(self, "start", params, None), whole_number(self, "step", params, None))

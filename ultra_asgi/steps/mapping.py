@@ -7,10 +7,14 @@ from msgspec import Meta, Struct, field
 
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.expressions import Expression, Path
+from ultra_asgi.expressions import Expression, Path, syntax
 from ultra_asgi.expressions.combined import compile_filter, compile_mapping, compile_routes
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-from ultra_asgi.steps.contract.action import Shares
+from ultra_asgi.steps.contract.action import Meaning
+from ultra_asgi.steps.facts import fixed_status, is_in_content, shared_by
+
+Row = tuple[Path, Expression]
+"""A target, and the value to write there."""
 
 NullSafe = Annotated[bool, Meta(description="Give null for a missing field, instead of failing.")]
 
@@ -31,23 +35,30 @@ class Mapper(Step):
         Path | None, Meta(description="Map only the value here, or with `[*]` each one, and keep the rest.")
     ] = None
     spread: Annotated[bool, Meta(description="A list written to a `[*]` gives one element to each item.")] = False
+    response: Annotated[
+        bool, Meta(description="The output is a response even where its `content` came from a row or a record.")
+    ] = False
 
     def build(self, setup: Setup) -> Action:
         rows = _rows(self.map, setup, "map")
         texts = [self.drop] if isinstance(self.drop, str) else self.drop
         drop = [path for at, text in enumerate(texts) if (path := _path(text, setup, "drop", at))]
-        mapping = compile_mapping(rows, drop, self.pass_through or bool(drop and not rows), self.null_safe, self.spread)
+        passes_through = self.pass_through or bool(drop and not rows)
+        mapping = compile_mapping(rows, drop, passes_through, self.null_safe, self.spread)
         evaluate, root = mapping.evaluate, self.root
-        shares: Shares = "params" if any(value.params for _, value in rows) else "input"
+        shares = shared_by(value for _, value in rows)
         if root is None or not root.keys:
+            means = "response" if self.response else _meaning(rows, passes_through)
+            status = fixed_status({target.keys[0]: value.source for target, value in rows if target.keys})
             return Action(
-                evaluate, second="params", pure=True, reads=mapping.reads, shares=shares, status=_status(rows)
+                evaluate, second="params", pure=True, reads=mapping.reads, shares=shares, means=means, status=status
             )
 
         def map_inside(document: Document, params: Mapping[str, Any]) -> Document:
             return root.update(document, lambda value: evaluate(value, params))
 
-        return Action(map_inside, second="params", pure=True, shares=shares)
+        means = "response" if self.response else "input"
+        return Action(map_inside, second="params", pure=True, shares=shares, means=means)
 
 
 @step("filter")
@@ -59,7 +70,7 @@ class Filter(Step):
 
     def build(self, setup: Setup) -> Action:
         keep = compile_filter(self.when, self.null_safe)
-        return Action(keep.evaluate, second="params", pure=True, reads=self.when.reads, passes=True)
+        return Action(keep.evaluate, second="params", pure=True, reads=self.when.reads, passes=True, shares="input")
 
 
 @step("router")
@@ -85,6 +96,7 @@ class Router(Step):
             pure=True,
             reads=choose.reads,
             passes=True,
+            shares="input",
             routes=tuple(self.routes),
             exclusive=self.first_match,
         )
@@ -137,17 +149,55 @@ class Conditional(Step):
                     output = write(output, evaluate(document, params))
             return output
 
-        return Action(apply, second="params", pure=True)
+        shares = shared_by(value for each in rows.values() for _, value in each)
+        means = _of_alternatives([_meaning(each, passes_through=True) for each in rows.values()])
+        return Action(apply, second="params", pure=True, shares=shares, means=means)
 
 
-def _status(rows: list[tuple[Path, Expression]]) -> int | None:
-    """Give the status that is written as a number, beside `content`."""
-    values = {target.keys[0]: value.source for target, value in rows if target.keys}
-    status = values.get("status")
-    return status if "content" in values and type(status) is int and 200 <= status <= 599 else None
+def _meaning(rows: list[Row], passes_through: bool) -> Meaning:
+    """Say what the document that `rows` write is. It is a response where the author wrote `content`, or every field."""
+    meaning: Meaning = "input" if passes_through else "response"
+    for target, value in rows:
+        if is_in_content(target):
+            meaning = "response"
+        elif not target.keys:
+            meaning = _selected(value.tree) or meaning
+    return meaning
 
 
-def _rows(given: Mapping[str, Expression], setup: Setup, *where: str | int) -> list[tuple[Path, Expression]]:
+def _selected(node: syntax.Node) -> Meaning | None:
+    """Say what the value of an expression is, or give `None` for a literal that brings no fields of unknown names."""
+    match node:
+        case syntax.Written(body=body) | syntax.Let(body=body):
+            return _selected(body)
+        case syntax.Root():
+            return "input"
+        case syntax.Literal():
+            return None
+        case syntax.Pair(key=syntax.Literal(name)):
+            return "response" if name == "content" else None
+        case syntax.Spread(operand=operand):
+            return _selected(operand)
+        case syntax.Object(entries=entries):
+            parts: list[syntax.Node] = list(entries)
+        case syntax.Choice(results=results, otherwise=otherwise):
+            parts = [*results, otherwise]
+        case syntax.Logical(operands=operands):
+            parts = operands
+        case _:
+            return "data"
+    meanings = [meaning for part in parts if (meaning := _selected(part))]
+    return _of_alternatives(meanings) if meanings else None
+
+
+def _of_alternatives(meanings: list[Meaning]) -> Meaning:
+    """A step has one meaning, so a branch that writes `content` makes all of them responses."""
+    if "response" in meanings:
+        return "response"
+    return "data" if "data" in meanings else "input"
+
+
+def _rows(given: Mapping[str, Expression], setup: Setup, *where: str | int) -> list[Row]:
     return [(target, value) for text, value in given.items() if (target := _path(text, setup, *where, text))]
 
 

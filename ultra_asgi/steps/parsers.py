@@ -14,12 +14,12 @@ from ultra_asgi.formats.xml_reader import XmlReader
 from ultra_asgi.http.content import charset, media_type
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.spellings import characters, codec, column_names
-from ultra_asgi.steps.uploads import MAX_HELD, content_type, fed, files
+from ultra_asgi.steps.uploads import MAX_HELD, content_type, fed, files, parsing
 
 MaxDocument = Annotated[int, Meta(ge=1, description="Bytes in one document.")]
 
 
-def _parser(reader_for: Callable[[str], Reader]) -> Action:
+def _parser(reader_for: Callable[[str], Reader], input_type: str) -> Action:
     """`reader_for` takes the content-type of each file."""
 
     async def parse(binary: Binary) -> AsyncGenerator[Batch, None]:
@@ -29,7 +29,7 @@ def _parser(reader_for: Callable[[str], Reader]) -> Action:
                     async for batch in batches:
                         yield batch
 
-    return Action(parse, shape="batches", mode="async", takes="binary", writes=False, mutates=False)
+    return parsing(parse, input_type)
 
 
 @step("csv_parser")
@@ -72,7 +72,9 @@ class CsvParser(Step):
             pad=self.pad,
             max_row=self.max_row,
         )
-        return _parser(lambda declared: CsvReader(options._replace(charset=given_codec or charset(declared))))
+        return _parser(
+            lambda declared: CsvReader(options._replace(charset=given_codec or charset(declared))), "text/csv"
+        )
 
 
 @step("json_parser")
@@ -89,7 +91,7 @@ class JsonParser(Step):
     max_document: MaxDocument = MAX_HELD
 
     def build(self, setup: Setup) -> Action:
-        return _parser(self._reader)
+        return _parser(self._reader, "application/x-ndjson" if self.lines else "application/json")
 
     def _reader(self, declared: str) -> Reader:
         says_lines = media_type(declared).endswith(("ndjson", "jsonl", "jsonlines", "json-lines")) or None
@@ -114,7 +116,7 @@ class XmlParser(Step):
     def build(self, setup: Setup) -> Action:
         if self.element is not None and (not self.element or any(each in self.element for each in "/$<> ")):
             setup.mistake("expected an element's name alone, such as `order`", "element")
-        return _parser(self._reader)
+        return _parser(self._reader, "application/xml")
 
     def _reader(self, declared: str) -> Reader:
         encoding = charset(declared) if "charset" in declared.lower() else None

@@ -88,6 +88,7 @@ class VerifySignature(Step):
             writes=False,
             mutates=False,
             passes=True,
+            shares="input",
             needs_raw_body=True,
             expires=True,
         )

@@ -35,10 +35,10 @@ class Split(Step):
 
     def build(self, setup: Setup) -> Action:
         if self.path.is_single and not (self.keep or self.keep_scalars):
-            return Action(self._list, shape="many", pure=True, reads=self.path.reads)
+            return Action(self._list, shape="many", pure=True, reads=self.path.reads, shares="input", means="data")
         steps = [Path(path_text([key])) for key in self.path.keys]
         kept = [_Kept.of(path, self.path) for path in self.keep]
-        return Action(partial(self._split, steps, kept), shape="many", pure=True)
+        return Action(partial(self._split, steps, kept), shape="many", pure=True, shares="input", means="data")
 
     def _list(self, document: Document) -> Iterable[Document]:
         elements = self.path.get(document, None) if self.null_safe else self.path.get(document)

@@ -9,6 +9,7 @@ from ultra_asgi.document import Binary
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.formats.reading import too_large
 from ultra_asgi.http.content import media_type
+from ultra_asgi.steps.contract import Action, View
 
 if TYPE_CHECKING:
     from ultra_asgi.formats.multipart import Event, Part
@@ -19,6 +20,22 @@ MAX_HELD = 16 << 20
 MAX_PARTS = 1000
 _SLICE = 1 << 14  # Parsing one keeps the loop for about a millisecond, and its documents fit in the CPU's cache.
 _SLICES_IN_A_TURN = 4
+
+
+def parsing(parse: Callable[[Binary], AsyncGenerator[Any, None]], input_type: str, gives: View = "document") -> Action:
+    """Make the action of a step that gives batches of what it finds in a body, which a client may have chosen."""
+    return Action(
+        parse,
+        shape="batches",
+        mode="async",
+        takes="binary",
+        gives=gives,
+        writes=False,
+        mutates=False,
+        shares="nothing",
+        means="data",
+        input_type=input_type,
+    )
 
 
 def content_type(binary: Binary) -> str:

@@ -80,6 +80,7 @@ class Validate(Step):
             validate,
             pure=True,
             passes=True,
+            shares="input",
             reads=path.reads,
             input_schema=schema_at(path, schema),
             files=files,

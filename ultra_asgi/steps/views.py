@@ -15,7 +15,7 @@ from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.content import FORM, charset, is_json, media_type, parse_content
 from ultra_asgi.redaction import to_json
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-from ultra_asgi.steps.uploads import MAX_HELD, MAX_PARTS, content_type, no_file, parts, read_whole
+from ultra_asgi.steps.uploads import MAX_HELD, MAX_PARTS, content_type, no_file, parsing, parts, read_whole
 
 
 def _by_type(body: bytes, declared: str) -> Any:
@@ -50,7 +50,9 @@ class ToDocument(Step):
     max_size: Annotated[int, Meta(ge=0, description="Bytes in the body.")] = MAX_HELD
 
     def build(self, setup: Setup) -> Action:
-        return Action(self._convert, mode="async", takes="binary", writes=False, mutates=False)
+        return Action(
+            self._convert, mode="async", takes="binary", writes=False, mutates=False, shares="input", means="response"
+        )
 
     async def _convert(self, binary: Binary) -> Document:
         body, declared = await read_whole(binary, self.max_size, "the body", "max_size"), content_type(binary)
@@ -73,7 +75,7 @@ class ToBinary(Step):
     ] = "auto"
 
     def build(self, setup: Setup) -> Action:
-        return Action(self._convert, gives="binary", pure=True)
+        return Action(self._convert, gives="binary", pure=True, shares="input", means="response")
 
     def _convert(self, document: Document) -> Binary:
         has_content = isinstance(document, Mapping) and "content" in document
@@ -124,7 +126,7 @@ class MultipartParser(Step):
 
     def build(self, setup: Setup) -> Action:
         import_module("ultra_asgi.formats.multipart")  # A missing extra shows at load.
-        documents = Action(self._documents, "batches", "async", takes="binary", writes=False, mutates=False)
+        documents = parsing(self._documents, "multipart/form-data")
         return replace(documents, call=self._files, gives="binary", for_documents=documents)
 
     async def _documents(self, binary: Binary) -> AsyncGenerator[list[Document], None]:

@@ -9,13 +9,13 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import URL, Connection, QueuePool, TextClause, bindparam, create_engine, event, text
 from sqlalchemy.exc import DBAPIError
 
 from ultra_asgi._runtime.threads import in_thread
-from ultra_asgi.connectors.sql.account import is_in_memory
 from ultra_asgi.connectors.sql.statements import Statement
 
 T = TypeVar("T")
@@ -26,10 +26,26 @@ _CONNECT_ARGUMENTS: dict[str, dict[str, Any]] = {
     "pysqlite": {"check_same_thread": False},
     "psycopg": {"prepare_threshold": None},  # A prepared query fails for good once a migration changes its columns.
 }
+_READ_ONLY = {"sqlite": "PRAGMA query_only = ON", "postgresql": "SET TRANSACTION READ ONLY"}
+_REFUSED_WRITE = {"sqlite_errorname": "SQLITE_READONLY", "sqlstate": "25006", "pgcode": "25006"}
 
 
 class AbandonedError(Exception):
     """Nobody waits for the transaction any more."""
+
+
+def is_in_memory(url: URL) -> bool:
+    if url.get_backend_name() != "sqlite":
+        return False
+    return (url.database or ":memory:").removeprefix("file:") == ":memory:" or url.query.get("mode") == "memory"
+
+
+def missing_file(url: URL) -> Path | None:
+    """Give the SQLite file that connecting to `url` would create."""
+    if url.get_backend_name() != "sqlite" or is_in_memory(url) or "uri" in url.query:
+        return None
+    file = Path(str(url.database))
+    return file if file.parent.is_dir() and not file.exists() else None
 
 
 def clause(statement: Statement, empty_lists: Sequence[str] = ()) -> TextClause:
@@ -44,10 +60,11 @@ def clause(statement: Statement, empty_lists: Sequence[str] = ()) -> TextClause:
 
 
 class Transaction(Generic[T]):
-    """One attempt at `work`, which its caller may abandon from another thread."""
+    """One attempt at `work`, which its caller may abandon from another thread. A `read_only` one never commits."""
 
-    def __init__(self, work: Callable[["Transaction[T]"], T]) -> None:
+    def __init__(self, work: Callable[["Transaction[T]"], T], read_only: bool = False) -> None:
         self._work = work
+        self.read_only = read_only
         self._abandoned = False
         self._lock = threading.Lock()
         self._connection: Connection
@@ -73,6 +90,8 @@ class Transaction(Generic[T]):
         try:
             if begin:
                 connection.exec_driver_sql(begin)
+            if self.read_only:
+                return self._run_read_only()
             result = self._work(self)
             self.check()
             self.is_committing = True
@@ -81,6 +100,22 @@ class Transaction(Generic[T]):
         finally:
             with self._lock:  # No interrupt may reach the rollback, or the connection's next user.
                 self._interrupt = None
+
+    def _run_read_only(self) -> T:
+        """Have the database refuse each write, where it can. Returning the connection rolls back in any case."""
+        if self.dialect in _READ_ONLY:
+            self._connection.exec_driver_sql(_READ_ONLY[self.dialect])
+        try:
+            return self._work(self)
+        except DBAPIError as error:
+            if any(getattr(error.orig, name, None) == code for name, code in _REFUSED_WRITE.items()):
+                raise PermissionError(f"a preview's SQL is read-only, and this would write: {error.orig}") from None
+            raise
+        finally:
+            if self.dialect == "sqlite":  # There the setting outlasts the transaction.
+                with self._lock:
+                    self._interrupt = None
+                self._connection.exec_driver_sql("PRAGMA query_only = OFF")
 
     def abandon(self) -> None:
         self._abandoned = True
@@ -123,8 +158,8 @@ class Pool:
         # SQLite has one writer at a time, and the others would poll for their turn.
         self._write_slots = asyncio.Semaphore(1 if self._is_sqlite else size)
 
-    async def run(self, work: Callable[[Transaction[T]], T], *, writes: bool, autocommit: bool = False) -> T:
-        transaction = Transaction(work)
+    async def run(self, transaction: Transaction[T], *, writes: bool, autocommit: bool = False) -> T:
+        autocommit = autocommit and not transaction.read_only
         try:
             if not writes:
                 async with self._slots:
@@ -158,7 +193,7 @@ async def open_pool(url: URL, size: int, setup: Sequence[Statement]) -> AsyncIte
 
     pool = Pool(url, size)
     try:
-        await pool.run(prepare, writes=bool(setup))  # With no setup, this only shows that the database is there.
+        await pool.run(Transaction(prepare), writes=bool(setup))  # With none, this shows that the database is there.
         yield pool
     finally:
         pool.engine.dispose()

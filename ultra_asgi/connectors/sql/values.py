@@ -8,9 +8,9 @@ from uuid import UUID
 
 import msgspec
 
-from ultra_asgi import jsonio
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.expressions import to_text
+from ultra_asgi.redaction import to_json
 
 TypeName = Literal["text", "integer", "number", "decimal", "boolean", "uuid", "date", "datetime", "time", "json"]
 Convert = Callable[[Any], Any]
@@ -43,7 +43,7 @@ def _convert(kind: TypeName, value: Any) -> Any:
 
 
 def _json_text(value: Any) -> str:
-    return jsonio.encode(value).decode()
+    return to_json(value).decode()
 
 
 def parameter_converter(name: str, kind: TypeName | None, is_list: bool, is_sqlite: bool) -> Convert:

@@ -38,7 +38,7 @@ _BUILT_IN = {
     "head": "ultra_asgi.steps.streams.slices",
     "tail": "ultra_asgi.steps.streams.slices",
     "http": "ultra_asgi.steps.web.http",
-    "sql": "ultra_asgi.steps.database.sql",
+    "sql": "ultra_asgi.steps.sql",
     "verify_signature": "ultra_asgi.steps.signature",
     "consume": "ultra_asgi.steps.queues",
     "publish": "ultra_asgi.steps.queues",

@@ -12,6 +12,7 @@ from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import Expression, Path, path_text
 from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
+from ultra_asgi.steps.facts import is_in_content
 from ultra_asgi.steps.streams.keys import (
     MAX_DOCUMENTS,
     Evaluate,
@@ -20,6 +21,7 @@ from ultra_asgi.steps.streams.keys import (
     Params,
     check_held,
     each_key,
+    gathering,
     group_key,
     plain_path,
 )
@@ -80,14 +82,18 @@ class Aggregate(Step):
                 else:
                     setup.mistake(f'no function "{function}"{suggest(function, functions)}', "fields", name)
             targets.append(_target(name, "fields", setup))
+        names = [*(name for name, _ in named_keys), *(self.fields or ())]
         places = [target.keys for target in targets]
         if twice := [target.source for target in targets if places.count(target.keys) > 1]:
             setup.mistake(f'two fields of the output are named "{twice[0]}"; rename one')
         if not targets:
             setup.mistake("there is nothing to compute; add `fields`, such as `orders: {count: $}`")
         plan = _Plan(group_key(keys), [key.evaluate for key in keys], values, makers, targets, self.max_documents)
-        gatherer = partial(_Aggregator, plan)
-        return Action(gatherer, shape="gather", gathers="after" if keys else "one", second="params", pure=True)
+        # A field that is merely named `content` is data. The path `$content` asks for a response.
+        is_response = any(
+            name.startswith("$") and is_in_content(target) for name, target in zip(names, targets, strict=True)
+        )
+        return gathering(partial(_Aggregator, plan), "after" if keys else "one", "response" if is_response else "data")
 
     def _named_keys(self, setup: Setup) -> list[tuple[str, Expression]]:
         if self.by is None:

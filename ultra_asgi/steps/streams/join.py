@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -19,6 +20,7 @@ from ultra_asgi.steps.streams.keys import (
     Params,
     check_held,
     each_key,
+    gathering,
     plain_path,
 )
 
@@ -75,7 +77,7 @@ class Join(Step):
         paths = zip(map(plain_path, left_keys), map(plain_path, right_keys), strict=False)
         shared = {ours[0] for ours, theirs in paths if ours == theirs and len(ours) == 1 and not self.keep_right_key}
         plan = _Plan(self, left, right, self._key_of(left_keys), self._key_of(right_keys), frozenset(shared))
-        return Action(partial(_Joiner, plan), shape="gather", gathers="during", keyed=True, second="params", pure=True)
+        return replace(gathering(partial(_Joiner, plan), "during", means="data"), keyed=True)
 
     def _sides(self, setup: Setup) -> tuple[str, str]:
         if len(setup.sources) != 2:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, Path, hash_key, tidy, to_number
-from ultra_asgi.steps.contract import Setup, Step
+from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step
+from ultra_asgi.steps.contract.action import Meaning
 
 Params = Mapping[str, Any]
 Evaluate = Callable[[Document, Params], Any]
@@ -19,6 +20,13 @@ MaxDocuments = Annotated[int, Meta(ge=1, description="Holding more than this fai
 NullSafe = Annotated[bool, Meta(description="A missing field is null instead of an error.")]
 
 _PLAIN_PATH = re.compile(r"""\$\w*(?:\.\w+|\[(?:\d+|'[^']*'|"[^"]*")\])*""")
+
+
+def gathering(
+    gatherer: Callable[[Params], Gatherer], gathers: Literal["one", "after", "during"], means: Meaning
+) -> Action:
+    """Make the action of a gatherer that only computes, and whose expressions may take values from the params."""
+    return Action(gatherer, "gather", gathers=gathers, second="params", pure=True, shares="params", means=means)
 
 
 def check_held(count: int, limit: int, what: str = "documents") -> None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Annotated, Any, ClassVar
@@ -11,6 +12,7 @@ from msgspec import Meta
 from ultra_asgi.document import Document
 from ultra_asgi.expressions import Expression, Path
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
+from ultra_asgi.steps.facts import meaning_of_new
 from ultra_asgi.steps.streams.keys import (
     MAX_DOCUMENTS,
     MaxDocuments,
@@ -18,6 +20,7 @@ from ultra_asgi.steps.streams.keys import (
     check_held,
     check_numbers,
     each_key,
+    gathering,
     group_key,
     whole_number,
 )
@@ -45,7 +48,7 @@ class Head(Step):
 
     def build(self, setup: Setup) -> Action:
         check_numbers(self, setup, count=0, offset=0)
-        return Action(partial(_Head, self), shape="gather", gathers="during", second="params", stops=True, pure=True)
+        return replace(gathering(partial(_Head, self), "during", means="input"), stops=True)
 
 
 class _Head(Gatherer):
@@ -80,7 +83,7 @@ class Tail(Step):
 
     def build(self, setup: Setup) -> Action:
         check_numbers(self, setup, count=0, offset=0)
-        return Action(partial(_Tail, self), shape="gather", second="params", pure=True)
+        return gathering(partial(_Tail, self), "after", means="input")
 
 
 class _Tail(Gatherer):
@@ -120,7 +123,7 @@ class Batch(Step):
     def build(self, setup: Setup) -> Action:
         check_numbers(self, setup, size=1)
         key = group_key(each_key(self.by)) if self.by else None
-        return Action(partial(_Batcher, self, key), shape="gather", gathers="during", second="params", pure=True)
+        return gathering(partial(_Batcher, self, key), "during", meaning_of_new(self.into))
 
 
 class _Batcher(Gatherer):

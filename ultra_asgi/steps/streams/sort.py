@@ -12,7 +12,16 @@ from msgspec import Meta
 from ultra_asgi.document import Document
 from ultra_asgi.expressions import Expression
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
-from ultra_asgi.steps.streams.keys import MAX_DOCUMENTS, Evaluate, MaxDocuments, NullSafe, Params, check_held, each_key
+from ultra_asgi.steps.streams.keys import (
+    MAX_DOCUMENTS,
+    Evaluate,
+    MaxDocuments,
+    NullSafe,
+    Params,
+    check_held,
+    each_key,
+    gathering,
+)
 from ultra_asgi.steps.streams.ordering import INVERTED, NULL, encode
 
 Order = Literal["ascending", "descending", "asc", "desc"]
@@ -65,7 +74,7 @@ class Sort(Step):
             _Column(key.evaluate, order.startswith("desc"), b"\x00" if place == "first" else b"\xff")
             for key, order, place in zip(keys, orders, nulls, strict=False)
         ]
-        return Action(partial(_Sorter, columns, self.max_documents), shape="gather", second="params", pure=True)
+        return gathering(partial(_Sorter, columns, self.max_documents), "after", means="input")
 
 
 class _Sorter(Gatherer):

@@ -6,6 +6,7 @@ from functools import partial
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Setup, step
+from ultra_asgi.steps.facts import meaning_of_result
 from ultra_asgi.steps.web.settings import HttpAccount, HttpSettings
 from ultra_asgi.steps.web.urls import UrlTemplate, url_expression
 
@@ -49,6 +50,8 @@ class Http(HttpSettings):
             gives="binary" if self.binary else "document",
             writes=method not in ("GET", "HEAD"),
             mutates=False,
+            shares="params" if self.paging or self.into else "nothing",
+            means=meaning_of_result(self.into, "data" if self.paging and self.paging.items else "reply"),
             span_kind="CLIENT",
             host_params=template.host_params(setup.params),
         )
