@@ -15,7 +15,7 @@ from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.http.body import add_content
 from ultra_asgi.http.request import RequestReader
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.preview.stand_ins import giving, silent
+from ultra_asgi.preview.roles import giving, replaced
 from ultra_asgi.serving.functions import FunctionPipeline
 from ultra_asgi.serving.middleware import UltraMiddleware
 from ultra_asgi.serving.task import Settings, UltraTask
@@ -151,26 +151,26 @@ def _with_stand_ins(graph: Graph, stand_ins: Mapping[str, Any]) -> Graph:
     def rewired(node: Node) -> Node:
         if node.name in stand_ins:
             return replace(node.with_attempt(_action(graph, node, stand_ins[node.name])), child=None)
-        if node.name in inner and node.child is not None and node.attempt.with_child is not None:
-            child = _with_stand_ins(node.child, inner[node.name])
-            return node.with_child(child)
+        if node.name in inner and node.child is not None:
+            return node.with_child(_with_stand_ins(node.child, inner[node.name]))
         return node
 
     return replace(graph, nodes={name: rewired(node) for name, node in graph.nodes.items()})
 
 
 def _action(graph: Graph, node: Node, given: Any) -> Action:
-    real = replace(node.attempt, writes=False, reads=None, passes=False, with_child=None, function=None)
+    """A stand-in's output means what the step's would: one for a query is still a row."""
+    real = replace(node.attempt, means=node.attempt.meaning, writes=False, reads=None, passes=False, function=None)
     if isinstance(given, BaseException) or (isinstance(given, type) and issubclass(given, BaseException)):
 
-        def fail(*_: Any) -> NoReturn:
+        def fail() -> NoReturn:
             raise given
 
-        return replace(real, call=fail, mode="inline")
+        return replaced(real, fail)
     if not callable(given):
-        return silent(real) if given is None else giving(real, given)
-    if real.shape == "gather":
+        return replaced(real, None) if given is None else giving(real, given)
+    if real.is_gatherer:
         raise DefinitionError(f'"{node.name}" takes a whole stream, so a function cannot stand in; give its output')
     action = Pipeline({node.name: given}).graph.nodes[node.name].attempt
-    kept = {name: getattr(real, name) for name in ("takes", "source", "trigger", "routes")}
-    return replace(action, **kept, shape="route" if real.shape == "route" else action.shape)
+    kept = {name: getattr(real, name) for name in ("takes", "source", "trigger", "routes", "means")}
+    return replace(action, **kept, shape="route" if real.is_router else action.shape)

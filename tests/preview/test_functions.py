@@ -2,7 +2,12 @@
 
 import importlib
 import json
+import logging
+import re
+import sqlite3
 import sys
+import threading
+from contextlib import closing
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -12,6 +17,8 @@ from operator import itemgetter
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import httpx
+import pydantic
 import pytest
 
 from tests.preview.support import Calls, mapper, ran
@@ -90,8 +97,85 @@ async def test_a_functions_own_state_is_no_change(preview):
     pipeline = Pipeline({"a": remember, "b": (scaler := inline(Scaler(2)))})
     for _ in range(3):
         await preview.run(pipeline, {"n": 1})
-        seen.append("from elsewhere")
     assert (count, scaler.calls) == (1, 1)
+    seen.append("from elsewhere")
+    assert ran(await preview.run(pipeline, {"n": 1})) == ["a", "b"]
+
+
+CHANGEABLE = """
+    import os
+    from contextvars import ContextVar
+
+    RATE = int("2")
+    TABLE = {"rate": 2, "calls": 0}
+    CURRENT = ContextVar("rate", default=2)
+
+    class Settings:
+        rate = 2
+
+        @classmethod
+        def read(cls):
+            return cls.rate
+
+    settings = Settings()
+
+    def variable(document): return RATE
+    def environment(document): return int(os.environ["RATE"])
+    def helper(document): return [variable(each) for each in "a"][0]
+    def default(document, rate=2): return rate
+    def attribute(document): return settings.rate
+    def of_a_class(document): return Settings.read()
+    def incomparable(document): return CURRENT.get()
+
+    def beside_a_counter(document):
+        TABLE["calls"] += 1
+        return TABLE["rate"]
+
+    def imported_late(document):
+        from changeable import RATE
+        return RATE
+"""
+CHANGES = {
+    "variable": "RATE = 3",
+    "environment": "os.environ['RATE'] = '3'",
+    "helper": "RATE = 3",
+    "default": "default.__defaults__ = (3,)",
+    "attribute": "settings.rate = 3",
+    "of_a_class": "Settings.rate = 3",
+    "incomparable": "CURRENT.set(3)",
+    "beside_a_counter": "TABLE['rate'] = 3",
+    "imported_late": "RATE = 3",
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+async def test_a_function_runs_again_once_a_variable_that_it_reads_has_changed(preview, write, monkeypatch, name):
+    monkeypatch.syspath_prepend(write("changeable.py", CHANGEABLE).parent)
+    monkeypatch.setenv("RATE", "2")
+    monkeypatch.delitem(sys.modules, "changeable", raising=False)
+    module = importlib.import_module("changeable")
+    pipeline = Pipeline({"a": getattr(module, name)}, preview=True)
+    reports = [await preview.run(pipeline) for _ in range(2)]
+    exec(CHANGES[name], vars(module))
+    reports += [await preview.run(pipeline) for _ in range(2)]
+    assert [report.outputs for report in reports] == [[2], [2], [3], [3]]
+    is_cached = name != "incomparable"
+    assert [report["a"].ran for report in reports] == [True, not is_cached] * 2
+    assert is_cached or "ContextVar" in reports[1]["a"].reason
+
+
+async def test_a_function_that_uses_clients_and_models_is_cached(preview):
+    class Order(pydantic.BaseModel):
+        n: int
+
+    lock, logger, pattern = threading.Lock(), logging.getLogger("shop"), re.compile("a")
+    with httpx.Client() as client, closing(sqlite3.connect(":memory:")) as database:
+
+        @inline
+        def use(document):
+            return {"n": len([Order(n=1), Handle(1), lock, logger, pattern, client, database])}
+
+        assert [ran(await preview.run(Pipeline({"use": use}))) for _ in range(2)] == [["use"], []]
 
 
 async def test_old_code_in_memory_does_not_answer_for_the_edited_file(preview, write, tmp_path, monkeypatch):

@@ -4,12 +4,13 @@ import asyncio
 import json
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import aclosing, closing
 
 import pytest
 
 from tests.preview.support import TRIGGERED, ULTRA, Calls, mapper, ran
 from ultra_asgi import Binary, DefinitionError, Pipeline, connect, inline
+from ultra_asgi.preview import fingerprints
 from ultra_asgi.steps.contract import Action, Step
 
 
@@ -78,6 +79,53 @@ async def test_a_file_that_a_function_reads_counts_but_its_tally_does_not(previe
         tally.write_text("")
         assert (await preview.run(pipeline)).outputs == [{"rate": value}]
         assert tally.read_text() == "x" * runs
+
+
+@pytest.mark.parametrize(
+    ("file", "expression"),
+    [
+        ("app/rate.txt", "HERE / ('rate' + '.txt')"),
+        ("app/data/.rate", "next(HERE.glob('*/.r*'))"),
+        ("data/rate.txt", "HERE / '../data/rate.txt'"),
+        ("data/rate.txt", "next(DATA.iterdir())"),
+        ("data/rate.txt", "Path(os.environ['RATE_FILE'])"),
+    ],
+)
+async def test_a_file_that_is_near_a_function_or_that_it_names_counts(preview, write, monkeypatch, file, expression):
+    monkeypatch.setenv("RATE_FILE", str(write(file, "1")) if "environ" in expression else "")
+    head = "import os\nfrom pathlib import Path\nHERE = Path(__file__).parent\nDATA = HERE.parent / 'data'"
+    write("app/shop.py", f"{head}\ndef rate(document): return ({expression}).read_text()")
+    pipeline = Pipeline.load(write("app/p.yaml", "preview: true\nsteps: {a: {call: 'shop:rate'}}"))
+    for value, runs in [("1", True), ("1", False), ("2", True), ("2", False)]:
+        write(file, value)
+        report = await preview.run(pipeline)
+        assert (report.outputs, report["a"].ran) == ([value], runs)
+
+
+async def test_a_function_among_too_many_files_runs_each_time(preview, write, monkeypatch):
+    monkeypatch.setattr(fingerprints, "MAX_NEARBY_FILES", 1)
+    write("shop.py", "def same(document): return document")
+    pipeline = Pipeline.load(write("p.yaml", "preview: true\nsteps: {a: {call: 'shop:same'}}"))
+    report = [await preview.run(pipeline) for _ in range(2)][1]
+    assert (report["a"].ran, "too many to compare" in report["a"].reason) == (True, True)
+
+
+async def test_a_param_counts_for_a_setting_that_is_text(preview, upstream):
+    def pipeline(path, other):
+        steps = {"get": {"kind": "http", "url": f"{upstream.url}/${{_path}}?first_other=1"}}
+        return Pipeline(steps, params={"path": path, "other": other})
+
+    for params, runs in [(("a", 1), True), (("a", 2), False), (("b", 2), True)]:
+        async with aclosing(pipeline(*params)) as each:
+            assert (await preview.run(each))["get"].ran == runs
+
+
+async def test_a_row_is_answered_whole(preview):
+    query = {"kind": "sql", "account": "db", "statement": "SELECT 'hi' AS content, 404 AS status", "output": "row"}
+    async with aclosing(Pipeline({"row": query}, accounts={"db": {"url": "sqlite://"}})) as pipeline:
+        for _ in range(2):
+            response = (await preview.run(pipeline)).response
+            assert (response.status, json.loads(response.body)) == (200, {"content": "hi", "status": 404})
 
 
 def test_a_table_that_a_module_loads_counts(write):

@@ -74,6 +74,22 @@ async def test_credentials_and_secrets_reach_the_steps_but_no_report_and_no_cach
     assert report["take"].documents == [{"task_name": "t", "n": "dark", "token": "***", "jar": [{"***": "***"}]}]
 
 
+async def test_what_only_looks_like_a_credential_stays(preview, monkeypatch):
+    monkeypatch.setenv("STAGE", "prod")
+    output = {"task_name": "pay", "authorization": "approved", "note": "no such product in prod"}
+    pipeline = Pipeline({"pay": inline(lambda document: dict(output))}, params={"stage": "${STAGE}"})
+    report = await preview.run(pipeline, {"task_name": "pay", "authorization": "Bearer tok-3f9a1c77"})
+    assert report.outputs == report["pay"].documents == [json.loads(report.response.body)] == [output]
+
+
+@pytest.mark.parametrize("fields", [{}, {"task_name": "t"}])
+async def test_a_step_runs_with_the_sample_as_the_current_request(preview, upstream, fields):
+    pipeline = Pipeline({"send": {"kind": "http", "url": upstream.url, "body": "$", "preview": True}})
+    await preview.run(pipeline, {**fields, "authorization": "Bearer tok-3f9a1c77", "n": 1})
+    await pipeline.aclose()
+    assert json.loads(upstream.seen[0].body) == {**fields, "n": 1}
+
+
 async def test_the_key_lives_apart_and_is_its_owners_alone(preview):
     await preview.run(PIPELINE, SAMPLE)
     assert (key_file().stat().st_mode & 0o777, key_file().is_relative_to(preview.directory)) == (0o600, False)

@@ -70,7 +70,7 @@ def _stand_ins(case: Case) -> list[str]:
 
 
 def checks_signature(node: Node) -> bool:
-    return node.kind == "verify_signature" and not node.options.disabled
+    return node.attempt.expires
 
 
 def _writes(node: Node) -> bool:
@@ -84,7 +84,7 @@ def _writes(node: Node) -> bool:
 def _stand_in(node: Node) -> str:
     if node.options.sample is not UNSET:
         return repr(node.options.sample)
-    return "None" if node.attempt.shape == "gather" else "lambda document: document"
+    return "None" if node.attempt.is_gatherer else "lambda document: document"
 
 
 def _sending(case: Case, record: Record) -> list[str]:

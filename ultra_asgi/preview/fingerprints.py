@@ -1,88 +1,140 @@
-"""What counts as a change: to one step, and to the whole preview."""
+"""What counts as a change: to one step, and to the whole preview.
+
+A fingerprint is a set of digests, each under the reason that a report gives when it differs from the last preview's.
+
+A built-in kind declares what it depends on. The user's own code does not, so it is taken to depend on all that it
+could readily reach: its source, the variables that it names, the environment, and the files around it. Where one of
+those cannot be compared, the step runs again.
+"""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import structs
 
-from ultra_asgi.definition.model import Options
 from ultra_asgi.engine.model import Graph, Node
-from ultra_asgi.preview.digests import digest, digest_of_file
-from ultra_asgi.preview.functions import Functions
-from ultra_asgi.preview.modules import Modules
-from ultra_asgi.preview.records import Digests
-from ultra_asgi.steps.child import Child
+from ultra_asgi.preview.digests import Description, digest, digest_of_file
+from ultra_asgi.preview.modules import PACKAGE, Modules, is_searched
+from ultra_asgi.preview.store import Digests
+from ultra_asgi.settings.variables import VARIABLE
 from ultra_asgi.steps.contract import POLICIES
-from ultra_asgi.steps.python import Python
 
-_FIND_FILES = ("file_reader", "sql")
-_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
+MAX_NEARBY_FILES = 5000
 
-
-class Fingerprint(NamedTuple):
-    facets: Digests
-    variables: Digests
+_LARGEST_NEARBY_READ = 64 << 10
+_PARAM = re.compile(r"\b_(\w+)")
+_SET_BY_SHELLS_AND_TESTS = frozenset({"_", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "PYTEST_CURRENT_TEST"})
+# Modules count by their syntax instead. The others are the preview's cache, and what editors leave.
+_NOT_DATA = (".py", ".pyc", ".preview", ".draft", ".swp", "~")
 
 
 class Fingerprints:
-    """Made anew for each preview, in which it reads each module once."""
+    """Looks at each file and function once, so it holds for one moment of one preview."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._modules = Modules(graph.definition.folder)
-
-    def of_step(self, node: Node, run_params: bytes) -> Fingerprint:
-        """`run_params` stands for the values of those."""
-        functions = Functions(self._modules, functions_of(node))
-        params = {**self._graph.params, **dict.fromkeys(self._graph.run_params, run_params)}
-        facets = {
-            "its settings": digest(_settings(node)),
-            "its incoming routes": digest(_routes(self._graph, node)),
-            "its code": functions.code(),
-            "a param": digest(_seen_by(node, params)),
-            "a file that it reads": digest([digest_of_file(file) for file in _data_files(node)]),
-        }
-        if any(each.kind in _FIND_FILES for each in _inside(node)):  # One built in code looks in the working folder.
-            facets["its folder"] = digest(str(self._graph.definition.folder.resolve()))
-        return Fingerprint(facets, functions.variables)
-
-    def variables(self, node: Node) -> Digests:
-        return Functions(self._modules, functions_of(node)).variables
+        self._pipeline_files = {str(_file_of(own)) for own, _ in all_steps(graph)}
+        self._environment = {name: value for name, value in os.environ.items() if name not in _SET_BY_SHELLS_AND_TESTS}
+        self._descriptions: dict[int, Description] = {}
+        self._data: dict[tuple[frozenset[Path], frozenset[str]], bytes | None] = {}
 
     def of_run(self, environment: str, limit: int) -> Digests:
+        """Digest what makes every step run when it changes."""
         found = {
             "the environment is not the last preview's": digest(environment),
             "the limit of documents changed": digest(limit),
             "ultra-asgi or Python was updated": digest((_version(), sys.version)),
+            "the pipeline was built in another folder": digest(str(self._graph.definition.folder)),
         }
         for graph, node in all_steps(self._graph):
-            for name in _accounts(graph, node):
-                owner = "" if graph.definition is self._graph.definition else f" of {_file_name(graph)}"
+            owner = "" if graph.definition is self._graph.definition else f" of {_file_of(graph)}"
+            for name in graph.accounts.keys() & _settings(node).texts if graph.accounts else ():
                 found[f'the account "{name}"{owner} changed'] = digest(dict(sorted(graph.accounts[name].items())))
             if (child := node.child) is not None and not is_subpipeline(node):
-                found[f"the child pipeline {_file_name(child)} changed"] = self._of_child(child)
+                steps = [(each.name, _settings(each).digest, _routes(own, each)) for own, each in all_steps(child)]
+                sections = [child.definition.data.get(key) for key in ("params", "run_params", "task", "preview")]
+                found[f"the child pipeline {_file_of(child)} changed"] = digest((steps, sections, self._source(node)))
         return found
 
-    def _of_child(self, child: Graph) -> bytes:
-        steps = [
-            (node.name, _settings(node), _routes(graph, node), Functions(self._modules, functions_of(node)).code())
-            for graph, node in all_steps(child)
-        ]
-        return digest((steps, [child.definition.data.get(key) for key in ("params", "run_params", "task", "preview")]))
+    def of_step(self, node: Node, run_params: bytes) -> Digests:
+        """`run_params` stands for the values of those."""
+        settings = _settings(node)
+        params = {**self._graph.params, **dict.fromkeys(self._graph.run_params, run_params)}
+        read = params.keys() if _may_read_any_param(node) else params.keys() & _params_named(settings)
+        texts = Description([each.given for each in _inside(node)]).texts
+        variables = sorted({name for text in texts for name in VARIABLE.findall(text)})
+        files = [file for each in _inside(node) if each.child is None for file in each.attempt.files]
+        return {
+            "its settings changed": digest((settings.digest, [os.environ.get(name) for name in variables])),
+            "its incoming routes changed": digest(_routes(self._graph, node)),
+            "its code changed": self._source(node),
+            "a param changed": digest([(name, params[name]) for name in sorted(read)]),
+            "a file that it reads changed": digest([digest_of_file(file) for file in files]),
+            **self.of_surroundings(node),
+        }
+
+    def of_surroundings(self, node: Node) -> Digests:
+        """Digest what the user's own code may read, and may also change as it runs."""
+        code = self._code(node)
+        if not code:
+            return {}
+        for each in code:
+            if each.obstacle:
+                return {f"its code uses a {each.obstacle}, which cannot be compared with the last one": each.digest}
+        found = [*code, Description((dict(self._graph.params), node.given.get("settings")))]
+        paths = {path for each in found for path in each.paths} | {
+            file.parent for each in code for file in each.modules
+        }
+        if self._graph.definition.file:
+            paths.add(self._graph.definition.folder)
+        around = frozenset(paths), frozenset(text for each in found for text in each.texts)
+        if around not in self._data:
+            self._data[around] = self._digest_of_data(*around)
+        if (data := self._data[around]) is None:
+            return {f"over {MAX_NEARBY_FILES:,} files lie around its code, too many to compare": os.urandom(16)}
+        return {
+            "code or a value that its function uses changed": digest([each.digest for each in code]),
+            "an environment variable changed": digest(sorted(self._environment.items())),
+            "a file that its function may read changed": data,
+        }
+
+    def module_files(self, node: Node) -> list[Path]:
+        return self._modules.with_imports(file for each in self._code(node) for file in each.modules)
+
+    def _source(self, node: Node) -> bytes:
+        return digest([self._modules.source(file).digest for file in self.module_files(node)])
+
+    def _code(self, node: Node) -> list[Description]:
+        for each in (code := own_code(node)):
+            if id(each) not in self._descriptions:
+                self._descriptions[id(each)] = Description(each, with_code=True)
+        return [self._descriptions[id(each)] for each in code]
+
+    def _digest_of_data(self, paths: frozenset[Path], texts: frozenset[str]) -> bytes | None:
+        """Digest the files at or under `paths`, and any that a text names. Give `None` where there are too many."""
+        files = list(islice((file for path in paths for file in _files_under(path)), MAX_NEARBY_FILES + 1))
+        if len(files) > MAX_NEARBY_FILES:
+            return None
+        names = [text for text in (*texts, *self._environment.values()) if "." in text or os.sep in text]
+        files += filter(os.path.isfile, (os.path.join(start, name) for start in ("", *paths) for name in names))
+        data = {os.path.abspath(file) for file in files if not file.endswith(_NOT_DATA)} - self._pipeline_files
+        return digest([(file, digest_of_file(file, _LARGEST_NEARBY_READ)) for file in sorted(data)])
 
 
 def files_of(graph: Graph) -> set[Path]:
     """Give the files that a pipeline is made of: its own, its children's, its modules, and those that it reads."""
-    modules = Modules(graph.definition.folder)
+    fingerprints = Fingerprints(graph)
     files = [Path(graph.definition.file)] if graph.definition.file else []
     for node in graph.nodes.values():
-        files += [*node.attempt.files, *Functions(modules, functions_of(node)).files()]
+        files += [*node.attempt.files, *fingerprints.module_files(node)]
     return {file.resolve() for file in files}
 
 
@@ -92,77 +144,71 @@ def rewritable_files(graph: Graph) -> set[Path]:
     allowed = [node for own, node in steps if node.options.preview or own.definition.data.get("preview")]
     if not any(node.attempt.has_effects for node in allowed):
         return set()
-    return {file.resolve() for _, node in steps if node.kind == "file_reader" for file in node.attempt.files}
+    readers = [node for _, node in steps if node.child is None and node.attempt.gives == "binary"]
+    return {file.resolve() for node in readers for file in node.attempt.files}
 
 
 def is_subpipeline(node: Node) -> bool:
-    return isinstance(node.settings, Child) and node.settings.file is None
-
-
-def _file_name(graph: Graph) -> str:
-    return Path(graph.definition.file).resolve().as_posix()
+    """Whether the step has nested `steps`, as against a pipeline of its own."""
+    return node.child is not None and bool(node.child.place)
 
 
 def all_steps(graph: Graph) -> Iterator[tuple[Graph, Node]]:
     for node in graph.nodes.values():
         yield graph, node
-        yield from all_steps(node.child) if node.child else ()
+        if node.child is not None:
+            yield from all_steps(node.child)
+
+
+def own_code(node: Node) -> list[object]:
+    """List the functions, and the settings of kinds from outside this package, in a step and in its children."""
+    functions = [each.attempt.function for each in _inside(node) if each.attempt.function is not None]
+    return [*functions, *(each.settings for each in _inside(node) if _is_custom_kind(each))]
 
 
 def _inside(node: Node) -> list[Node]:
-    return [node, *(each for _, each in (all_steps(node.child) if node.child else ()))]
+    return [node] if node.child is None else [node, *(each for _, each in all_steps(node.child))]
 
 
-def _is_built_in(node: Node) -> bool:
-    return type(node.settings).__module__.startswith("ultra_asgi.")
+def _is_custom_kind(node: Node) -> bool:
+    file = getattr(sys.modules.get(type(node.settings).__module__), "__file__", None) or ""
+    return node.settings is not None and not file.startswith(f"{PACKAGE}{os.sep}")
 
 
-def functions_of(node: Node) -> dict[str, Callable[..., Any]]:
-    found: dict[str, Callable[..., Any]] = {}
-    for at, each in enumerate(_inside(node)):
-        if each.attempt.function is not None:
-            found[str(at)] = each.attempt.function
-        elif each.settings is not None and not _is_built_in(each):
-            found[str(at)] = type(each.settings)
-    return found
+def _may_read_any_param(node: Node) -> bool:
+    """A function gets the params in its context, and a kind's own `build` gets them as the pipeline loads."""
+    return _is_custom_kind(node) if node.attempt.function is None else node.attempt.second is not None
 
 
-def _settings(node: Node) -> Any:
+def _params_named(settings: Description) -> set[str]:
+    """A setting that is plain text, such as a URL, may become an expression as the step is built."""
+    return settings.params | {name for text in settings.texts for name in _PARAM.findall(text)}
+
+
+def _settings(node: Node) -> Description:
     settings: Any = node.settings
-    if settings is None:
-        given = {} if node.options.disabled else node.given
-        settings = sorted((key, value) for key, value in given.items() if key not in Options.__struct_fields__)
-    elif isinstance(settings, Python):
-        settings = structs.replace(settings, call=None)
-    elif isinstance(settings, Child):
-        settings = structs.replace(settings, steps=None, connections=None)
-    action = node.attempt
-    environment = [os.environ.get(name) for name in sorted(_VARIABLE.findall(repr(node.given)))]
+    if settings is None and not node.options.disabled:  # A function was supplied for the kind.
+        settings = sorted((key, value) for key, value in node.given.items() if key != "description")
     options = structs.replace(node.options, description="")
     policies = [(name, node.given[name]) for name in POLICIES.names() if name in node.given]
-    return node.kind, settings, options, policies, environment, action.shape, action.gives, action.input_schema
+    return Description((node.kind, settings, options, policies, node.attempt.gives, node.attempt.input_schema))
 
 
-def _routes(graph: Graph, node: Node) -> Any:
+def _routes(graph: Graph, node: Node) -> list[tuple[Any, ...]]:
     edges = graph.inlets[node.name]
     return sorted((edge.connection.sources, edge.route, edge.connection.keep_original) for edge in edges)
 
 
-def _seen_by(node: Node, params: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A built-in kind sees a param only through an expression that names it. Other code may read any."""
-    is_opaque = node.attempt.function is None and node.settings is not None and not _is_built_in(node)
-    sees_all = is_opaque or (node.attempt.second is not None and bool(functions_of(node)))
-    text = repr(node.given)
-    return {name: params[name] for name in sorted(params) if sees_all or f"_{name}" in text}
+def _file_of(graph: Graph) -> Path:
+    return Path(graph.definition.file).resolve()
 
 
-def _data_files(node: Node) -> list[Path]:
-    return [file for each in _inside(node) if each.child is None for file in each.attempt.files]
-
-
-def _accounts(graph: Graph, node: Node) -> list[str]:
-    named = [value for key, value in node.given.items() if key != "kind" and isinstance(value, str)]
-    return [name for name in named if name in graph.accounts]
+def _files_under(path: Path) -> Iterator[str]:
+    if not path.is_dir():
+        yield str(path)
+    for folder, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if is_searched(Path(folder, name))]
+        yield from (os.path.join(folder, name) for name in names)
 
 
 @cache

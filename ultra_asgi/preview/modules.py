@@ -1,6 +1,7 @@
 """Digest a module's source with that of the project's modules that it imports, without importing any."""
 
 import ast
+import os
 import site
 import sys
 import sysconfig
@@ -11,26 +12,33 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+PACKAGE = Path(__file__).parent.parent
+
 
 class Source(NamedTuple):
     digest: bytes
     """Of its syntax tree, which has no comments or layout."""
     imports: tuple[tuple[int, str], ...] = ()
     """Each dotted name that may be a module, with the number of dots before it."""
-    constants: frozenset[str] = frozenset()
-    """The names that it sets to a literal."""
 
 
 @lru_cache(maxsize=4096)
 def is_in_project(file: str) -> bool:
+    """Whether a file is the user's own, and neither Python's nor an installed library's."""
     path = Path(file).resolve()
     return not file.startswith("<") and not any(map(path.is_relative_to, _libraries()))
+
+
+def is_searched(path: Path) -> bool:
+    """Whether a path is a folder that may hold a project's own files."""
+    is_library = path.name in ("node_modules", "__pycache__") or os.path.exists(path / "pyvenv.cfg")
+    return os.path.isdir(path) and not (path.is_symlink() or path.name.startswith(".") or is_library)
 
 
 @cache
 def _libraries() -> list[Path]:
     installed = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders = (*installed, *site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parent.parent))
+    folders = (*installed, *site.getsitepackages(), site.getusersitepackages(), str(PACKAGE))
     return [Path(folder).resolve() for folder in folders]
 
 
@@ -100,13 +108,4 @@ def _parsed(source: bytes) -> Source:
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             is_comment = ast.get_docstring(node, clean=False) is not None and b"__doc__" not in source
             node.body = node.body[is_comment:]
-    return Source(sha256(ast.dump(tree).encode()).digest(), tuple(dict.fromkeys(imports)), frozenset(_constants(tree)))
-
-
-def _constants(tree: ast.Module) -> Iterator[str]:
-    for node in tree.body:
-        if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
-            continue
-        if not any(isinstance(each, ast.Name) for each in ast.walk(node.value)):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            yield from (target.id for target in targets if isinstance(target, ast.Name))
+    return Source(sha256(ast.dump(tree).encode()).digest(), tuple(dict.fromkeys(imports)))

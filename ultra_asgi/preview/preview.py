@@ -7,19 +7,15 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import msgspec
-
 from ultra_asgi.engine.model import Graph
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.preview.changes import feeders, why_all_run
-from ultra_asgi.preview.records import RunRecord
 from ultra_asgi.preview.report import Report
-from ultra_asgi.preview.reporting import report_of
+from ultra_asgi.preview.roles import feeders
+from ultra_asgi.preview.run import PreviewRun
 from ultra_asgi.preview.samples import Sample
 from ultra_asgi.preview.store import Store, default_directory
 from ultra_asgi.preview.suggestions import Suggestion, suggestion_for
-from ultra_asgi.preview.trial import Trial
 
 DEFAULT_LIMIT, MAX_LIMIT = 50, 2000
 
@@ -70,7 +66,7 @@ class Preview:
         return suggestion_for(graph, step, report)
 
     def last_origin(self, pipeline: Pipeline) -> str:
-        last = self._last(_identity(pipeline))
+        last = self._store.last_run(_identity(pipeline))
         return os.fsdecode(last.origin) if last else ""
 
     def logout(self) -> None:
@@ -81,12 +77,6 @@ class Preview:
         """Remove this user's files for a pipeline, which may be given by its path even after that is gone."""
         self._store.delete(_identity(pipeline))
 
-    def _last(self, identity: str) -> RunRecord | None:
-        try:
-            return msgspec.msgpack.decode(self._store.read(identity) or b"", type=RunRecord)
-        except msgspec.DecodeError:
-            return None
-
     async def _run(
         self, pipeline: Pipeline, given: Any, retry: bool, left_out: Collection[str], save: bool, origin: str
     ) -> Report:
@@ -95,18 +85,13 @@ class Preview:
             store.delete(identity)
         async with AsyncExitStack() as cleanup:
             keep = cleanup.enter_context(store.drafting(identity)) if save else None
-            last = self._last(identity)
-            trial = Trial(pipeline, await Sample(pipeline, given, self.limit).measured(cleanup), self.limit, left_out)
-            conditions = trial.fingerprints.of_run(self.environment, self.limit)
-            trial.prepare(last, why_all_run(last, conditions, retry))
-            await trial.run()
+            sample = await Sample(pipeline, given, self.limit).measured(cleanup)
+            run = PreviewRun(pipeline, sample, self.environment, self.limit, left_out)
+            run.plan(store.last_run(identity), retry)
+            await run.execute()
             if keep is not None:
-                keep(
-                    msgspec.msgpack.encode(
-                        RunRecord(conditions, trial.records(), trial.run_params.record(), os.fsencode(origin))
-                    )
-                )
-        return report_of(trial, self.environment, perf_counter() - began)
+                keep(run.to_cache(origin))
+        return run.report(perf_counter() - began)
 
 
 def _graph_of(pipeline: object) -> Graph:

@@ -15,7 +15,7 @@ from ultra_asgi.jsonio import encode
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.binaries import peek
 from ultra_asgi.preview.digests import digest, digest_of_file
-from ultra_asgi.preview.values import Frozen, as_plain
+from ultra_asgi.preview.values import Packed, as_plain
 from ultra_asgi.steps.files import type_of
 
 _LARGEST_HASHED_STREAM = 1 << 20
@@ -90,9 +90,12 @@ class Sample:
     def requests(self) -> list[Mapping[Any, Any]]:
         """The inputs that are requests. A Triggered task's are only data, unless they look like one."""
         fields = [each.header if isinstance(each, Binary) else each for each in self._inputs]
-        return [each for each in fields if isinstance(each, Mapping) and (is_request(each) or not self.is_triggered)]
+        found = [each for each in fields if isinstance(each, Mapping) and (is_request(each) or not self.is_triggered)]
+        for request in found:  # One may hold another, as an error route's document does under `original`.
+            found += [each for each in request.values() if isinstance(each, Mapping) and is_request(each)]
+        return found
 
-    def inputs(self, cleanup: AsyncExitStack, may_be_frozen: bool) -> list[Document]:
+    def inputs(self, cleanup: AsyncExitStack, may_be_packed: bool) -> list[Document]:
         if self._file is not None:
             return [Binary(copy(self._inputs[0].header), cleanup.enter_context(self._file.open("rb")))]
-        return [Frozen(data) if may_be_frozen and (data := as_plain([each])) else copy(each) for each in self._inputs]
+        return [Packed(data) if may_be_packed and (data := as_plain([each])) else copy(each) for each in self._inputs]

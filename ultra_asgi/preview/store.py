@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
+from msgspec import DecodeError, Struct, msgpack
 from platformdirs import user_cache_path
 
 from ultra_asgi.observe.keys import load_key
@@ -18,6 +19,59 @@ logger = logging.getLogger("ultra_asgi")
 
 _OURS = re.compile(r"[0-9a-f]{32}(\.preview|\.[0-9a-f]{16}\.draft)?")
 _ABANDONED_AFTER = 3600.0
+
+Digests = dict[str, bytes]
+"""Each is under the reason that a report gives when it differs."""
+
+
+class CachedCall(Struct):
+    """What a step gave for one input."""
+
+    key: bytes
+    batches: list[bytes] = []
+    error: bytes | None = None
+    is_cut: bool = False
+    """Whether its stream was left before the end."""
+    is_partial: bool = False
+    """Whether the limit had held anything back by then, here or inside a child pipeline."""
+    seconds: float = 0.0
+    covered_failure: str = ""
+    """The failure that a fallback stood in for."""
+    may_recover: bool = False
+    """Whether it met a failure whose cause may lie outside the pipeline. The next preview makes the call again."""
+
+
+class CachedStep(Struct):
+    fingerprint: Digests
+    """As it was when the step last had to run."""
+    afterwards: Digests
+    """Its surroundings as the latest preview left them, so that a function's own counter or log is no change."""
+    edition: bytes
+    """New each time the step changes."""
+    feeders: dict[str, bytes]
+    """The edition of each step that led to it."""
+    files: dict[str, bytes]
+    """The digest of each file that it chose to read as it ran."""
+    calls: list[bytes]
+    """Its encoded calls, in pieces between the secrets that were cut out."""
+    gave_binary: bool
+    may_recover: bool
+    unstorable: str
+    """The type in its data that cannot be stored, if any."""
+
+
+class CachedRun(Struct):
+    """All that the cache holds of a pipeline's last preview."""
+
+    conditions: Digests
+    """What makes every step run when it changes."""
+    steps: dict[str, CachedStep]
+    run_params_source: bytes
+    """The digest of their expressions, and of the params that those may read."""
+    run_params: list[bytes]
+    """Their edition and their values, in pieces between the secrets that were cut out."""
+    origin: bytes
+    """The file that the sample came from, if any."""
 
 
 def default_directory() -> Path:
@@ -42,18 +96,24 @@ class Store:
         except OSError:
             return None
 
+    def last_run(self, pipeline: str) -> CachedRun | None:
+        try:
+            return msgpack.decode(self.read(pipeline) or b"", type=CachedRun)
+        except DecodeError:
+            return None
+
     @contextmanager
-    def drafting(self, pipeline: str) -> Iterator[Callable[[bytes], None]]:
+    def drafting(self, pipeline: str) -> Iterator[Callable[[CachedRun], None]]:
         """Give the function that replaces the pipeline's file, whole or not at all.
 
         The draft is made before the data exists, so a logout or deletion meanwhile removes it, and nothing is kept.
         """
         draft = self._path(pipeline).with_suffix(f".{os.urandom(8).hex()}.draft")
 
-        def keep(data: bytes) -> None:
+        def keep(run: CachedRun) -> None:
             with _tolerated(), suppress(FileNotFoundError):
                 with draft.open("r+b") as file:
-                    file.write(seal(load_key(), data, self._label(pipeline)))
+                    file.write(seal(load_key(), msgpack.encode(run), self._label(pipeline)))
                 draft.replace(self._path(pipeline))
 
         with _tolerated():

@@ -8,9 +8,9 @@ from ultra_asgi.definition.model import ERROR
 from ultra_asgi.document import Binary
 from ultra_asgi.engine.model import Graph, Node
 from ultra_asgi.expressions import Path, path_text
-from ultra_asgi.preview.changes import feeders
 from ultra_asgi.preview.matching import propose
 from ultra_asgi.preview.report import Report
+from ultra_asgi.preview.roles import feeders
 from ultra_asgi.preview.schemas import Field, Schema, Shape, as_json, infer, shape_of
 from ultra_asgi.steps.mapping import Mapper
 

@@ -23,8 +23,8 @@ class Unstorable(Exception):
     """A value holds an object of the type that the message names."""
 
 
-class Frozen:
-    """A document on its way to a step, which thaws it only if it must run."""
+class Packed:
+    """A document that is still frozen. The step that gets it thaws it only if it must run, which saves much time."""
 
     def __init__(self, batch: bytes) -> None:
         self.batch = batch
@@ -36,16 +36,16 @@ def freeze(value: Any) -> bytes:
 
 def outline(value: Any) -> tuple[bytes, bool]:
     """Freeze `[value]` without the bodies of its binaries, which stay unread. Also say whether it has any."""
-    if type(value) is Frozen:
+    if type(value) is Packed:
         return value.batch, False
     outliner = _Outliner()
     return outliner.frozen([value]), outliner.has_binary
 
 
-def as_plain(value: Any, sorts_sets: bool = False) -> bytes | None:
+def as_plain(value: Any) -> bytes | None:
     """Give bytes to search or to hash, if `value` has only Python's basic types. It is far quicker than a walk."""
     try:
-        return (_Sorter if sorts_sets else _Plain)().frozen(value)
+        return _Plain().frozen(value)
     except Unstorable:
         return None
 
@@ -62,8 +62,8 @@ def thaw_first(batch: bytes) -> Any:
     return thaw(batch)[0]
 
 
-def thawed(document: Any) -> Any:
-    return thaw_first(document.batch) if type(document) is Frozen else document
+def unpacked(document: Any) -> Any:
+    return thaw_first(document.batch) if type(document) is Packed else document
 
 
 def _revived(name: str, message: str, response: tuple[Any, ...] | None) -> Exception:
@@ -134,11 +134,6 @@ class _Outliner(_Freezer):
 class _Plain(_Freezer):
     def reducer_override(self, value: Any) -> Any:
         raise Unstorable(type(value).__name__)
-
-
-class _Sorter(_Plain):
-    def persistent_id(self, value: Any) -> Any:
-        return sorted(value, key=ascii) if type(value) in (set, frozenset) else None
 
 
 class _Thawer(pickle.Unpickler):

@@ -102,8 +102,7 @@ def first_sample(pipeline: Pipeline, file: Path | None) -> Sample:
         return _from_file(file, _is_binary(pipeline))
     entry = pipeline.graph.nodes.get(pipeline.graph.open_input or "")
     if entry and _is_binary(pipeline):
-        is_csv = entry.kind == "csv_parser"
-        return Sample(method="POST", headers=f"content-type: {'text/csv' if is_csv else 'application/octet-stream'}")
+        return Sample(method="POST", headers=f"content-type: {entry.attempt.input_type or 'application/octet-stream'}")
     example = example_for(entry) if entry else None
     if takes(pipeline) != "request":
         return Sample("document", document=_shown(example) if example else "")

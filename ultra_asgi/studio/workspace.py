@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ultra_asgi.definition.files import SUFFIXES, read_file
 from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.errors import DefinitionError, HTTPError
+from ultra_asgi.preview.modules import is_searched
 
 MAX_FOLDERS = 200
 
@@ -99,7 +100,7 @@ class Workspace:
         found = [self._root]
         for folder in found:
             yield folder
-            found += [each for each in _listed(folder) if _is_searched(each)]
+            found += [each for each in _listed(folder) if is_searched(each)]
 
     def _is_pipeline(self, file: Path) -> bool:
         """A pipeline stays one, whatever state its editor leaves it in."""
@@ -117,11 +118,6 @@ def _listed(folder: Path) -> Sequence[Path]:
         return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "_")))
     except OSError:
         return ()
-
-
-def _is_searched(path: Path) -> bool:
-    is_library = path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg")
-    return os.path.isdir(path) and not path.is_symlink() and not is_library
 
 
 def _holds_steps(file: Path, is_at_top: bool) -> bool:

@@ -1,8 +1,9 @@
 """One step's part in a preview: the calls that it made before, the calls that it makes now, and what they showed."""
 
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -15,11 +16,9 @@ from ultra_asgi.engine.model import Node
 from ultra_asgi.errors import PipelineError
 from ultra_asgi.observe.hooks import on_fallback
 from ultra_asgi.preview.digests import digest_of_file
-from ultra_asgi.preview.fingerprints import functions_of
-from ultra_asgi.preview.opened import Opened
-from ultra_asgi.preview.records import Call, Digests
 from ultra_asgi.preview.roles import Role
-from ultra_asgi.preview.values import Frozen, Unstorable, freeze, may_hold_binary, outline, thaw, thaw_first
+from ultra_asgi.preview.store import CachedCall, CachedStep, Digests
+from ultra_asgi.preview.values import Packed, Unstorable, freeze, may_hold_binary, outline, thaw, thaw_first
 from ultra_asgi.steps.contract import Failed, Rows
 from ultra_asgi.steps.files import files_read
 
@@ -30,35 +29,42 @@ Snapshot = Callable[[], Any]
 class NeedsBytes(BaseException):
     """Ends a pass in which a step found that it must run, but its binary stream had come from the cache."""
 
-    def __init__(self, track: "Track") -> None:
-        self.track = track
+    def __init__(self, log: "StepLog") -> None:
+        self.log = log
 
 
-class Track:
-    def __init__(self, node: Node, role: Role, limit: int, feeders: list["Track"], calls: Iterable[Call]) -> None:
+class StepLog:
+    def __init__(self, node: Node, role: Role, limit: int, feeders: list["StepLog"]) -> None:
         self.node = node
         self.role = role
         self.feeders = feeders
+        self.limit = limit
+        self.fingerprint: Digests = {}
+        self.edition = os.urandom(8)
         self.reason = ""
         """Why it must run, where that was known beforehand."""
         self.why_a_call_runs = "it got input that the last preview did not bring it"
         self.ran = False
         self.gave_binary = False
         self.unstorable = ""
-        self.earlier_files: Digests = {}
+        self._earlier_files: dict[str, bytes] = {}
         self._files: list[Path] = []
-        self._opened = Opened() if functions_of(node) else None
-        self.calls = list(calls)
-        self._limit = limit
-        self._is_live = False
+        self.calls: list[CachedCall] = []
+        self._must_run = False
         self._routed: Snapshot | None = None
         """A router's call gives routes, but what leaves the step is its input."""
-        self._earlier: dict[bytes, deque[Call]] = {}
+        self._earlier: dict[bytes, deque[CachedCall]] = {}
+        self.rewind()
+
+    def restore(self, cached: CachedStep, calls: list[CachedCall]) -> None:
+        """Take over from the last preview, since which the step has not changed."""
+        self.fingerprint, self.edition = cached.fingerprint, cached.edition
+        self.gave_binary, self._earlier_files, self.calls = cached.gave_binary, cached.files, calls
         self.rewind()
 
     def rewind(self) -> None:
         """Begin a pass, in which every call made so far can be replayed."""
-        known, self._earlier = [] if self._is_live or self.unstorable else self.known_calls(), {}
+        known, self._earlier = [] if self._must_run or self.unstorable else self.known_calls(), {}
         for call in known:
             self._earlier.setdefault(call.key, deque()).append(call)
         self.calls = []
@@ -68,51 +74,51 @@ class Track:
         self.is_cut = False
         self._given = 0
         self._trail = b""
+        """Stands for the binary output that it gave last, whose bytes cannot be compared."""
         self._replayed_binary = False
 
-    def known_calls(self) -> list[Call]:
+    def known_calls(self) -> list[CachedCall]:
         return [*self.calls, *(call for calls in self._earlier.values() for call in calls)]
 
-    def files(self) -> Digests:
+    def files(self) -> dict[str, bytes]:
         """Digest the files that it read, in this preview or in the cached ones."""
-        read = {*self._files, *(self._opened.inputs() if self._opened else ())}
-        return self.earlier_files | {str(path): digest_of_file(path) for path in read}
+        return self._earlier_files | {str(path): digest_of_file(path) for path in set(self._files)}
 
-    def go_live(self, reason: str) -> None:
+    def stop_replaying(self, reason: str) -> None:
         """Replay nothing, here or in the steps that feed this one binary data."""
         pending = [(self, reason)]
         while pending:
-            track, reason = pending.pop()
-            track._is_live, track._earlier, track.reason = True, {}, track.reason or reason
-            why = f'"{track.node.name}" must run on its binary output, which is never served from the cache'
-            pending += [(each, why) for each in track.feeders if each.gave_binary and not each._is_live]
+            log, reason = pending.pop()
+            log._must_run, log._earlier, log.reason = True, {}, log.reason or reason
+            why = f'"{log.node.name}" must run on its binary output, which is never served from the cache'
+            pending += [(each, why) for each in log.feeders if each.gave_binary and not each._must_run]
 
     @property
     def room(self) -> int:
         """How many more documents it may give."""
-        return 0 if len(self.errors) >= self._limit else self._limit - self._given
+        return 0 if len(self.errors) >= self.limit else self.limit - self._given
 
     def note_inputs(self, documents: list[Document]) -> None:
-        for document in documents[: self._limit - len(self.inputs)]:
+        for document in documents[: self.limit - len(self.inputs)]:
             try:
                 self.inputs.append(partial(thaw_first, outline(document)[0]))
             except Unstorable:
                 self.inputs.append(_copied(document))
 
-    def begin(self, given: Any) -> tuple[Call, bool]:
+    def begin(self, given: Any) -> tuple[CachedCall, bool]:
         """Give the call for the input `given`, and whether it is an earlier one that can be replayed."""
         try:
             data, takes_binary = outline(given)
         except Unstorable as error:
             self.unstorable, data, takes_binary = str(error), b"", True
-        if self.node.action.shape != "gather" and len(self.inputs) < self._limit:  # A gatherer's are noted one by one.
+        if not self.node.action.is_gatherer and len(self.inputs) < self.limit:  # A gatherer's are noted one by one.
             self.inputs.append(partial(thaw_first, data) if data else _copied(given))
         # A binary input cannot be read to be compared. It is known by the calls that made it.
         trails = b"".join(each._trail for each in self.feeders) if takes_binary else b""
         self._trail = key = sha256(data + trails).digest()
-        if is_router := self.node.action.shape == "route":
+        if self.node.action.is_router:
             self._routed = partial(thaw, data) if data else _copied([given])
-        passes_binary = takes_binary and is_router
+        passes_binary = takes_binary and self.node.action.is_router
         self.gave_binary |= passes_binary
         if data and self._earlier.get(key):
             self.calls.append(self._earlier[key].popleft())
@@ -121,19 +127,18 @@ class Track:
         if takes_binary and any(each._replayed_binary for each in self.feeders):
             raise NeedsBytes(self)
         self.ran = True
-        return Call(key), False
+        return CachedCall(key), False
 
     @contextmanager
-    def working(self, call: Call) -> Iterator[None]:
+    def working(self, call: CachedCall) -> Iterator[None]:
         """Time real work, and note the files that it reads and the error that ends it."""
 
-        def excuse(error: BaseException) -> None:
-            call.excused, call.may_recover = message_of(error), not self.node.attempt.pure
+        def note_fallback(error: BaseException) -> None:
+            call.covered_failure, call.may_recover = message_of(error), not self.node.attempt.pure
 
-        reader, observer, began = files_read.set(self._files), on_fallback.set(excuse), perf_counter()
+        reader, observer, began = files_read.set(self._files), on_fallback.set(note_fallback), perf_counter()
         try:
-            with self._opened.listening() if self._opened else nullcontext():
-                yield
+            yield
         except Exception as error:
             call.error, call.may_recover = self._frozen(error), not self.node.attempt.pure
             self.errors.append(error)
@@ -144,18 +149,23 @@ class Track:
             on_fallback.reset(observer)
             files_read.reset(reader)
 
-    def record(self, call: Call, batch: Any) -> None:
+    def end(self, call: CachedCall, is_cut: bool = False) -> None:
+        self.is_cut |= is_cut
+        call.is_partial = self.is_cut
+        self.calls.append(call)
+
+    def record(self, call: CachedCall, batch: Any) -> None:
         """Keep a list of outputs, or a `Failed`. A `Binary` among them holds only its head."""
         data = self._frozen(batch)
         call.batches.append(data)
         call.may_recover |= type(batch) is Failed and self.node.attempt.takes != "binary"  # A bad row stays bad.
         self._count(batch, partial(thaw, data) if data else _copied(batch))
 
-    def replay(self, call: Call, stays_frozen: bool = False) -> Iterator[Any]:
+    def replay(self, call: CachedCall, stays_packed: bool = False) -> Iterator[Any]:
         for data in call.batches:
             if not self.room:
                 break
-            whole = [Frozen(data)] if stays_frozen and not may_hold_binary(data) else thaw(data)
+            whole = [Packed(data)] if stays_packed and not may_hold_binary(data) else thaw(data)
             batch = first_of(whole, self.room)
             self.is_cut |= batch is not whole
             self._count(batch, partial(_thawed, data, self.room))

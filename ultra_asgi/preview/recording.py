@@ -1,0 +1,262 @@
+"""Wrap each step, so that the engine's own run records it, replays it or skips it.
+
+The graph runs in turn, with no branch beside another, so a replay takes the same path as the run that it repeats.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, aclosing, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ultra_asgi._runtime.coroutines import at_once
+from ultra_asgi.definition.model import ERROR
+from ultra_asgi.document import Binary, Document
+from ultra_asgi.engine.model import Graph, Node
+from ultra_asgi.errors import HTTPError
+from ultra_asgi.preview.binaries import HEAD_BYTES, peek
+from ultra_asgi.preview.fingerprints import own_code
+from ultra_asgi.preview.roles import Role, giving, replaced
+from ultra_asgi.preview.step_log import StepLog, first_of, has_binary
+from ultra_asgi.preview.store import CachedCall
+from ultra_asgi.preview.values import unpacked
+from ultra_asgi.steps.contract import Action, Failed, Gatherer, Wrapper, wrap
+from ultra_asgi.steps.contract.wrapping import Attempt, Batches, Piece
+
+
+class Recording:
+    """One pass over a pipeline. Its `graph` is the one to run."""
+
+    def __init__(
+        self, graph: Graph, logs: Mapping[str, StepLog], timeout: float | None, cleanup: AsyncExitStack
+    ) -> None:
+        self.timeout = timeout
+        self.cleanup = cleanup
+        self._original = graph
+        self._logs = logs
+        self._held_back = {name for name, log in logs.items() if log.role.lacks}
+        """The steps whose silence may be the preview's doing."""
+        self._keeps_originals = any(each.keep_original for each in graph.connections)
+        self.graph = replace(graph.wrapped(self._recorded), in_turn=True)
+
+    def _recorded(self, node: Node, action: Action) -> Action:
+        log = self._logs[node.name]
+        action = _permitted(log, node, log.role)
+        recorder = _Recorder(self, log, action)
+        return wrap(action, lambda: recorder)
+
+    def takes_packed(self, step: str) -> bool:
+        """Whether its input goes only into its call, and is neither passed on nor put in an error's document."""
+        action = self._original.nodes[step].action
+        return not (self._keeps_originals or action.is_router or action.is_gatherer)
+
+    def gives_packed(self, node: Node) -> bool:
+        edges = [edge for edge in self._original.outlets[node.name] if edge.route != ERROR]
+        is_direct = all(len(edge.connection.sources) == 1 and self.takes_packed(edge.target) for edge in edges)
+        return bool(edges) and is_direct and not node.action.is_router
+
+    def admitted(self, log: StepLog, documents: list[Document]) -> list[Document]:
+        """Give the documents that a step is to work on, and note those that no call of it will."""
+        whole = [each for each in documents if not self._is_half_joined(log.node, each)]
+        is_working = bool(log.room) and log.role.does != "skip"
+        if not is_working or log.node.action.is_gatherer:
+            log.note_inputs(whole)
+        if documents and not log.room:
+            log.is_cut = True
+            self._held_back |= self._original.reach([log.node.name])
+        return whole if is_working else []
+
+    def _is_half_joined(self, node: Node, document: Document) -> bool:
+        """Whether it is a join's, and lacks a source that a real run might have brought."""
+        if type(document) is not dict or not self._held_back or node.action.keyed:
+            return False
+        joins = [set(edge.connection.sources) for edge in self._original.inlets[node.name] if edge.route != ERROR]
+        return bool(document) and any(
+            document.keys() < sources and not self._held_back.isdisjoint(sources - document.keys()) for sources in joins
+        )
+
+
+def _permitted(log: StepLog, node: Node, role: Role) -> Action:
+    """Give what may run for `node`, which is the step of `log` or lies inside it."""
+    if role.does == "skip":
+        return replaced(node.action, None)
+    if role.does == "sample":
+        return giving(node.action, node.options.sample)
+    if role.does == "read" and node.attempt.read_only is not None:
+        return node.with_attempt(node.attempt.read_only).action
+    if node.child is None or (roles := role.inner) is None:
+        return node.action
+
+    def limited(inner: Node, _: Action) -> Action:
+        action = _permitted(log, inner, roles[inner.name])
+        return wrap(action, partial(_Limiter, log)) if action.is_stream and roles[inner.name].runs else action
+
+    return node.with_child(node.child.wrapped(limited)).action
+
+
+class _Limiter(Wrapper):
+    """Cuts one stream inside a child pipeline, whose steps are not recorded."""
+
+    def __init__(self, log: StepLog) -> None:
+        self._log = log
+        self._room = log.limit
+
+    async def work(self, piece: Piece) -> Any:
+        if self._room <= 0:
+            self._log.is_cut = True
+            return None
+        if (whole := await piece()) is None:
+            return None
+        batch = first_of(whole, self._room)
+        self._room -= 1 if type(batch) is Failed else len(batch)
+        return batch
+
+
+class _Recorder(Wrapper):
+    """Answers each call of one step from its log where it can, and otherwise makes the call and logs it."""
+
+    def __init__(self, recording: Recording, log: StepLog, action: Action) -> None:
+        self._recording = recording
+        self._log = log
+        self._action = action
+        self._gives_packed = recording.gives_packed(log.node)
+        self._timeout = recording.timeout if own_code(log.node) else None
+
+    def skips(self, document: Document) -> bool:
+        return not self._action.is_gatherer and not self._recording.admitted(self._log, [document])
+
+    async def start(self, attempt: Attempt, document: Document) -> Any:
+        log = self._log
+        if self._action.is_gatherer:
+            return _HeldStream(self._recording, log, self._action, lambda: at_once(attempt(None)))
+        call, is_known = log.begin(document)
+        if self._action.is_stream:
+            return _read_ahead(self._replayed(call) if is_known else self._streamed(call, attempt, unpacked(document)))
+        if is_known:
+            outputs = [each for batch in log.replay(call, self._gives_packed) for each in batch]
+        else:
+            with log.working(call):
+                output = await self._in_time(attempt, unpacked(document))
+                outputs = [] if output is None else await self._logged(call, [output])
+            log.end(call)
+        return outputs[0] if outputs else None
+
+    async def _in_time(self, attempt: Attempt, document: Document) -> Any:
+        """Steps that a task runs side by side take turns here, so each call gets the task's whole timeout."""
+        try:
+            async with asyncio.timeout(self._timeout) as limit:
+                output = await attempt(document)
+        except TimeoutError:
+            if limit.expired():
+                raise HTTPError(504, f"the step took longer than the task's timeout of {self._timeout:g} s") from None
+            raise
+        return list(output) if self._action.is_router else output
+
+    async def _replayed(self, call: CachedCall) -> Batches:
+        for batch in self._log.replay(call):
+            yield batch
+
+    async def _streamed(self, call: CachedCall, attempt: Attempt, document: Document) -> Batches:
+        log = self._log
+        with log.working(call):
+            batches = await attempt(document)
+        async with aclosing(batches):
+            while log.room:
+                with log.working(call):
+                    if (whole := await anext(batches, None)) is None:
+                        break
+                    batch = await self._logged(call, first_of(whole, log.room))
+                try:
+                    yield batch
+                except GeneratorExit:
+                    call.is_cut = True
+                    log.calls.append(call)
+                    raise
+        call.is_cut = not log.room
+        log.end(call, call.is_cut)
+
+    async def _logged(self, call: CachedCall, batch: Any) -> Any:
+        """Log a batch, and give the one that flows on."""
+        if not has_binary(batch):
+            self._log.record(call, batch)
+            return batch
+        kept, flowing = list(batch), list(batch)
+        for at, output in enumerate(batch):
+            if type(output) is Binary:
+                head, flowing[at] = await peek(output, self._recording.cleanup)
+                kept[at] = Binary(output.header, head)
+        self._log.record(call, kept)
+        return flowing
+
+
+async def _read_ahead(batches: Batches) -> Batches:
+    """Read up to the limit before giving anything, so that a later step's failure leaves this step's record whole."""
+    ready: list[Any] = []
+    try:
+        async with aclosing(batches):
+            async for batch in batches:
+                ready.append(batch)
+                while has_binary(batch) and ready:  # A binary must be read before the next is made.
+                    yield ready.pop(0)
+    except Exception:
+        for batch in ready:
+            yield batch
+        raise
+    for batch in ready:
+        yield batch
+
+
+class _HeldStream(Gatherer):
+    """Holds a stream, which is short, until its end: only then is it known whether the cache has the outputs."""
+
+    def __init__(self, recording: Recording, log: StepLog, action: Action, make: Callable[[], Gatherer]) -> None:
+        self._recording = recording
+        self._log = log
+        self._action = action
+        self._make = make
+        self._events: list[tuple[str, list[Document] | None]] = []
+        """Each is what came from a step: one document, or `None` for its end."""
+        # A spare one tells when a real run would stop reading. Being pure, it may be fed twice.
+        self._spare = make() if action.stops and action.pure else None
+        self.done = self._spare is not None and self._spare.done
+
+    def add(self, documents: list[Document], source: str) -> Iterable[Any]:
+        documents = self._recording.admitted(self._log, documents)
+        self._events += [(source, [document]) for document in documents]
+        if self._spare is not None:
+            with suppress(Exception):  # The real one fails in the same way.
+                list(self._spare.add(list(documents), source))
+            self.done = self._spare.done
+        return ()
+
+    def end(self, source: str) -> Iterable[Any]:
+        self._events.append((source, None))
+        return ()
+
+    def finish(self) -> Iterable[Any]:
+        log, is_binary = self._log, self._action.gives == "binary"
+        if log.role.does == "skip" or not log.room:
+            return ()
+        call, is_known = log.begin(self._events)
+        if is_known:
+            return [each.body if is_binary else each for batch in log.replay(call) for each in batch]
+        with log.working(call):
+            if is_binary:
+                outputs = [b"".join(Binary({}, list(self._outputs())))]
+                log.record(call, [Binary(dict(self._action.header or {}), outputs[0][:HEAD_BYTES])])
+            else:
+                outputs = list(islice(self._outputs(), log.room + 1))
+                log.is_cut |= len(outputs) > log.room
+                outputs = outputs[: log.room]
+                log.record(call, outputs)
+        log.end(call)
+        return outputs
+
+    def _outputs(self) -> Iterator[Any]:
+        gatherer = self._make()
+        for source, documents in self._events:
+            if not gatherer.done:
+                yield from gatherer.end(source) if documents is None else gatherer.add(documents, source)
+        yield from gatherer.finish()
