@@ -1,10 +1,10 @@
 import pytest
 
 from tests.definition.conftest import write
-from tests.steps.conftest import no_proxy, upstream
+from tests.steps.conftest import no_proxy, postgres_url, upstream
 from ultra_asgi import Preview
 
-__all__ = ["no_proxy", "upstream", "write"]
+__all__ = ["no_proxy", "postgres_url", "upstream", "write"]
 
 
 @pytest.fixture(autouse=True)

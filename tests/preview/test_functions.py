@@ -7,8 +7,8 @@ import re
 import sqlite3
 import sys
 import threading
-from contextlib import closing
 from collections import OrderedDict, defaultdict
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -154,12 +154,14 @@ async def test_a_function_runs_again_once_a_variable_that_it_reads_has_changed(p
     monkeypatch.setenv("RATE", "2")
     monkeypatch.delitem(sys.modules, "changeable", raising=False)
     module = importlib.import_module("changeable")
+    is_cached = name != "incomparable"
+    if is_cached:
+        del module.CURRENT  # All the variables of a module that is imported whole count.
     pipeline = Pipeline({"a": getattr(module, name)}, preview=True)
     reports = [await preview.run(pipeline) for _ in range(2)]
     exec(CHANGES[name], vars(module))
     reports += [await preview.run(pipeline) for _ in range(2)]
     assert [report.outputs for report in reports] == [[2], [2], [3], [3]]
-    is_cached = name != "incomparable"
     assert [report["a"].ran for report in reports] == [True, not is_cached] * 2
     assert is_cached or "ContextVar" in reports[1]["a"].reason
 

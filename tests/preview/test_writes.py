@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import sys
 import time
-from contextlib import closing
+from contextlib import aclosing, closing
 
 import pytest
 
@@ -129,7 +129,7 @@ async def test_a_step_that_writes_is_skipped_until_it_says_otherwise(preview, wo
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-async def test_a_pipelines_leave_covers_its_functions_alone(preview, world, kind):
+async def test_a_pipelines_permission_covers_its_functions_alone(preview, world, kind):
     _, has_written = await world(preview, WRITERS[kind], preview=True)
     assert has_written == (kind in ("function", "async function", "generator", "supplied kind", "subpipeline"))
 
@@ -157,6 +157,29 @@ async def test_a_step_that_only_reads_runs(preview, world, step):
     assert (ran(report), has_written) == (["before", "step", "after"], False)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("output", ["rows", "stream"])
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_a_query_cannot_write_unless_it_says_so(preview, postgres_url, output, is_nested):
+    name = f"charge_{output}_{is_nested}".lower()
+
+    async def run(step, how):
+        async with aclosing(
+            Pipeline({"step": step, "after": mapper()}, accounts={"db": {"url": postgres_url}})
+        ) as each:
+            return await how(each)
+
+    create = f"CREATE FUNCTION {name}(int) RETURNS int LANGUAGE sql AS 'INSERT INTO {name} VALUES ($1) RETURNING n'"
+    await run(sql([f"CREATE TABLE {name} (n int)", create]), lambda each: each.run({}))
+    charge, charges = sql(f"SELECT {name}(7)", output=output), sql(f"SELECT n FROM {name}", output="stream")
+    step = {"steps": {"charge": charge}} if is_nested else charge
+    assert "read-only" in (await run(step, preview.run)).error
+    assert (await run(step, lambda each: preview.suggest(each, "after"))).source is None
+    assert await run(charges, lambda each: each.run({})) == []
+    assert (await run({**step, "preview": True}, preview.run)).error is None
+    assert await run(charges, lambda each: each.run({})) == [{"n": 7}]
+
+
 async def test_a_query_makes_no_database(preview, world, tmp_path):
     (tmp_path / "shop.db").unlink()
     report, has_written = await world(preview, sql("SELECT n FROM t"))
@@ -171,7 +194,7 @@ async def test_a_steps_own_refusal_wins(preview, world, step):
     assert (ran(report), has_written) == (["before"], False)
 
 
-async def test_a_child_file_needs_its_own_leave(preview, world, write):
+async def test_a_child_file_needs_its_own_permission(preview, world, write):
     write("child.yaml", f"steps: {{x: {{call: '{__name__}:touch'}}}}")
     report, has_written = await world(preview, {"kind": "pipeline", "file": "child.yaml"}, preview=True)
     assert ('its step "x"' in report["step"].reason, has_written) == (True, False)

@@ -77,7 +77,7 @@ def _prepared(case: Case, allowed: Collection[str]) -> Pipeline:
 
     def prepared(node: Node) -> Node:
         if checks_signature(node) and node.name != case.step:  # It passed, but its time has run out since.
-            return node.with_attempt(replace(node.attempt, call=lambda request, _: request))
+            return node.with_attempt(replace(node.attempt, call=lambda request, *_: request, mode="inline"))
         return replace(node, options=structs.replace(node.options, preview=True)) if node.name in allowed else node
 
     pipeline = Pipeline.from_graph(replace(graph, nodes={name: prepared(node) for name, node in graph.nodes.items()}))

@@ -124,7 +124,8 @@ class Fingerprints:
         if len(files) > MAX_NEARBY_FILES:
             return None
         names = [text for text in (*texts, *self._environment.values()) if "." in text or os.sep in text]
-        files += filter(os.path.isfile, (os.path.join(start, name) for start in ("", *paths) for name in names))
+        for start in ("", *map(str, paths)):
+            files += filter(os.path.isfile, [os.path.join(start, name) for name in names])
         data = {os.path.abspath(file) for file in files if not file.endswith(_NOT_DATA)} - self._pipeline_files
         return digest([(file, digest_of_file(file, _LARGEST_NEARBY_READ)) for file in sorted(data)])
 

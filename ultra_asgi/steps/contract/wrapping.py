@@ -6,7 +6,7 @@ has a piece for each batch, and a gatherer for each time that it is fed or read.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from ultra_asgi.document.streams import Failed, Gatherer
 from ultra_asgi.steps.contract.action import OTHERWISE, Action
 from ultra_asgi.steps.contract.calls import as_async, as_batches
 
-Attempt = Callable[[Document], Awaitable[Any]]
+Attempt = Callable[[Document], Coroutine[Any, Any, Any]]
 Piece = Callable[[], Awaitable[Any]]
 Batches = AsyncGenerator[Any, None]
 
