@@ -6,9 +6,9 @@ from contextlib import aclosing
 
 from tests.support import ROOT, running
 from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.dead_letters import DeadLetters
 from ultra_asgi.connectors.brokers.documents import to_message
-from ultra_asgi.connectors.brokers.registry import KEY_STORES, queue_type
-from ultra_asgi.messaging.dead_letters import DeadLetters
+from ultra_asgi.connectors.brokers.registry import queue_type
 from ultra_asgi.pipeline import Pipeline
 
 
@@ -43,7 +43,7 @@ async def dead_letters(broker, queue):
 
 
 def consume(broker, queue, **settings):
-    if "dedupe_key" in settings and Address(broker.url).broker not in KEY_STORES:
+    if "dedupe_key" in settings and Address(broker.url).broker.key_store is None:
         settings["dedupe_store"] = f"sqlite:///{broker.folder}/keys.db"
     return {"kind": "consume", "url": broker.url, "queue": queue, "delay": 0.02, **settings}
 

@@ -13,7 +13,7 @@ from tests.brokers import Server
 from tests.messaging.support import consume, consumer, counts, dead_letters, drain, opened, put, until
 from ultra_asgi import HTTPError, PipelineError
 from ultra_asgi.connectors.brokers.contract import Message
-from ultra_asgi.messaging.dead_letters import DeadLetters
+from ultra_asgi.connectors.brokers.dead_letters import DeadLetters
 from ultra_asgi.pipeline import Pipeline, connect
 
 TRACE = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"

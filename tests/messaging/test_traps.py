@@ -19,9 +19,8 @@ from tests.support import free_port
 from ultra_asgi import DefinitionError, HTTPError, PipelineError
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.contract import BrokerError
-from ultra_asgi.connectors.brokers.dropped_files import MAX_FILE
-from ultra_asgi.connectors.brokers.folder import SETTLE
-from ultra_asgi.messaging.dead_letters import DeadLetters
+from ultra_asgi.connectors.brokers.dead_letters import DeadLetters
+from ultra_asgi.connectors.brokers.folder import MAX_FILE, SETTLE
 from ultra_asgi.pipeline import Pipeline
 
 
@@ -242,7 +241,7 @@ async def test_a_file_past_the_limit_is_left_with_a_warning(folder, caplog):
 
 @pytest.mark.slow
 async def test_a_stop_does_not_wait_for_ever_for_a_broker_that_is_gone(jetstream, monkeypatch):
-    monkeypatch.setattr("ultra_asgi.messaging.holding.GRACE", 0.2)
+    monkeypatch.setattr("ultra_asgi.steps.queues.leases.GRACE", 0.2)
     attempts = []
 
     async def store(document):

@@ -17,16 +17,17 @@ from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.batching import MAX_BATCH
 from ultra_asgi.connectors.brokers.contract import BrokerError, Message, Queue
+from ultra_asgi.connectors.brokers.dead_letters import DeadLetters
 from ultra_asgi.connectors.brokers.documents import JSON, new_id, to_message
-from ultra_asgi.connectors.brokers.registry import queue_name, queue_type
+from ultra_asgi.connectors.brokers.registry import queue_type
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
-from ultra_asgi.messaging.dead_letters import DeadLetters
 from ultra_asgi.settings.variables import expand_variables
 
 MAX_BATCH_BYTES = 4 << 20
 
 Url = Annotated[str, typer.Argument(metavar="URL", help="The broker, such as sqlite:///queue.db. May hold ${VAR}.")]
 Name = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+Command = Callable[[Queue[Any], DeadLetters], Awaitable[None]]
 
 app = typer.Typer(help="Fill a queue, and look after its dead letters.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -43,7 +44,7 @@ def put(
         raise typer.BadParameter("expected NAME=VALUE", param_hint="--header")
     headers = to_message(b"", {"content-type": JSON} | dict(each.split("=", 1) for each in header or ())).headers
 
-    async def send(queue: Queue[Any]) -> None:
+    async def send(queue: Queue[Any], letters: DeadLetters) -> None:
         with SpooledTemporaryFile(MAX_BATCH_BYTES) as checked:
             checked.writelines(_json_lines(file))
             checked.seek(0)
@@ -83,9 +84,8 @@ def _batches(lines: IO[bytes], headers: dict[str, str]) -> Iterator[list[Message
 def stats(url: Url, name: Name) -> None:
     """Print how many messages are ready, in flight and dead, as JSON."""
 
-    async def show(queue: Queue[Any]) -> None:
-        async with aclosing(DeadLetters(queue)) as letters:
-            _print((await queue.count())._asdict() | {"dead": await letters.count()})
+    async def show(queue: Queue[Any], letters: DeadLetters) -> None:
+        _print((await queue.count())._asdict() | {"dead": await letters.count()})
 
     _on_queue(url, name, show, if_absent=[{"ready": 0, "in_flight": 0, "dead": 0}])
 
@@ -94,10 +94,9 @@ def stats(url: Url, name: Name) -> None:
 def dead(url: Url, name: Name) -> None:
     """Print the dead letters as JSON lines, and leave them where they are."""
 
-    async def show(queue: Queue[Any]) -> None:
-        async with aclosing(DeadLetters(queue)) as letters:
-            async for letter in letters:
-                _print(letter.shown())
+    async def show(queue: Queue[Any], letters: DeadLetters) -> None:
+        async for letter in letters:
+            _print(letter.shown())
 
     _on_queue(url, name, show, if_absent=[])
 
@@ -106,19 +105,16 @@ def dead(url: Url, name: Name) -> None:
 def redrive(url: Url, name: Name) -> None:
     """Put the dead letters back on their queue, with all their attempts ahead of them."""
 
-    async def move(queue: Queue[Any]) -> None:
-        async with aclosing(DeadLetters(queue)) as letters:
-            _print({"redriven": await letters.redrive()})
+    async def move(queue: Queue[Any], letters: DeadLetters) -> None:
+        _print({"redriven": await letters.redrive()})
 
     _on_queue(url, name, move, if_absent=[{"redriven": 0}])
 
 
-def _on_queue(
-    url: str, name: str, action: Callable[[Queue[Any]], Awaitable[None]], if_absent: list[Any] | None = None
-) -> None:
+def _on_queue(url: str, name: str, action: Command, if_absent: list[Any] | None = None) -> None:
     """With `if_absent`, a file or folder that is not there stays so: it may be a slip of the hand, or of the folder."""
     address = Address(expand_variables(url))
-    name = queue_name(address, name)
+    name = address.queue_name(name)
     if if_absent is not None and address.is_local and not os.path.exists(address.path):
         print(f"{address.path} does not exist yet", file=sys.stderr)
         for each in if_absent:
@@ -126,8 +122,8 @@ def _on_queue(
         return
 
     async def act() -> None:
-        async with queue_type(address)(address, name) as queue:
-            await action(queue)
+        async with queue_type(address)(address, name) as queue, aclosing(DeadLetters(queue)) as letters:
+            await action(queue, letters)
 
     asyncio.run(act())
 

@@ -17,7 +17,7 @@ from ultra_asgi import jsonio
 from ultra_asgi.cli.loading import File, Kinds, Params, load, note
 from ultra_asgi.cli.metrics import MetricsPort, serve_metrics
 from ultra_asgi.document import Binary, Context, Document, request_in
-from ultra_asgi.errors import DefinitionError, HTTPError, Mistake, PipelineError, UltraError, root_cause
+from ultra_asgi.errors import DefinitionError, HTTPError, Mistake, PipelineError, UltraError, describe_error, root_cause
 from ultra_asgi.observe.hooks import tracer_provider
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.redaction import serving, to_json
@@ -48,7 +48,9 @@ def command(
             return run_service(run_until_stopped(pipeline, drain))
         if drain or metrics_port:
             option = "--drain" if drain else "--metrics-port"
-            raise typer.BadParameter("only for a pipeline that begins with `consume`", param_hint=option)
+            raise typer.BadParameter(
+                "only for a pipeline that begins with `consume` or another trigger", param_hint=option
+            )
         try:
             inputs = read_inputs(pipeline, input_file)
             with serving(request_in(inputs[0]) if len(inputs) == 1 else None):
@@ -173,7 +175,7 @@ class _Printer:
 def _summary(error: Exception) -> str:
     """Say what failed and, where that was the user's own code, on which line."""
     cause = root_cause(error)
-    text = str(error) if isinstance(error, UltraError) else f"{type(error).__name__}: {error}"
+    text = str(error) if isinstance(error, UltraError) else describe_error(error)
     if isinstance(cause, HTTPError):
         return f"{text} (status {cause.status})"
     frames = traceback.extract_tb(cause.__traceback__) if isinstance(error, PipelineError) else []

@@ -4,18 +4,23 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
-import aiormq
 import msgspec
-from aiormq.abc import DeliveredMessage
-from aiormq.exceptions import AMQPError, ChannelNotFoundEntity, InvalidFrameError
 
 from ultra_asgi.connectors.brokers.contract import SWEEP, Counts, Delivery, Message, TooLarge
 from ultra_asgi.connectors.brokers.documents import new_id
 from ultra_asgi.connectors.brokers.pushed import PushedQueue, Session
+from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.errors import needs_extra
+
+with needs_extra("amqp"):
+    import aiormq
+    from aiormq.abc import DeliveredMessage
+    from aiormq.exceptions import AMQPError, ChannelNotFoundEntity, InvalidFrameError
 
 PROPERTIES = {
     "content-type": "content_type",
@@ -75,14 +80,9 @@ class _Session(Session):
             await self._on_message(message)
 
     async def send(self, queue: str, messages: Sequence[Message], acks: Sequence[Any]) -> None:
-        publish = self.channel.basic_publish
-        described = [(each.body, _properties(each)) for each in messages]
-        await asyncio.gather(
-            *[
-                publish(body, routing_key=queue, properties=properties, mandatory=True, wait=False)
-                for body, properties in described
-            ]
-        )
+        publish = partial(self.channel.basic_publish, routing_key=queue, mandatory=True, wait=False)
+        described = [(each.body, _properties(each)) for each in messages]  # One that is too large stops them all.
+        await asyncio.gather(*[publish(body, properties=properties) for body, properties in described])
         for tag in acks:
             await self.channel.basic_ack(tag, wait=False)
 
@@ -147,8 +147,11 @@ def _exact(value: Any) -> Any:
     return repr(value) if isinstance(value, float) else value
 
 
+@broker("amqp", "amqps")
 class AmqpQueue(PushedQueue[_Session]):
-    async def _connect(self, closing: AsyncExitStack) -> _Session:
+    url_options = None
+
+    async def connect(self, closing: AsyncExitStack) -> _Session:
         address, session = self.address, _Session(self.name, self.window)
         login = f"{quote(address.user, '')}:{quote(address.password, '')}@" if address.user else ""
         beat = "" if "heartbeat" in address.options else f"heartbeat={max(5, min(60, round(self.lease / 2)))}&"
@@ -166,20 +169,20 @@ class AmqpQueue(PushedQueue[_Session]):
         return session
 
     async def take(self, limit: int, wait: float) -> list[Delivery]:
-        async with self._connection() as session:
+        async with self.connection() as session:
             if session.consuming and monotonic() - session.swept > SWEEP and not session.copies:
                 await session.fetch_copies()
         return await super().take(limit, wait)
 
     async def stop_taking(self) -> list[Delivery]:
-        async with self._connection() as session:
+        async with self.connection() as session:
             consumer, session.consumer = session.consumer, None
             if consumer is not None:
                 await session.channel.basic_cancel(consumer)
         return await super().stop_taking()
 
     async def count(self) -> Counts:
-        async with self._connection() as session:
+        async with self.connection() as session:
             queues = [found for name in (self.name, session.retry_name) if (found := await session.look_up(name))]
             consumers = sum(each.consumer_count for each in queues)
             held = await session.take_census(consumers) if consumers else 0
@@ -187,17 +190,14 @@ class AmqpQueue(PushedQueue[_Session]):
 
     async def browse(self) -> AsyncIterator[Message]:
         # AMQP cannot look without taking. Closing the channel puts them all back, in order.
-        async with self._connection() as session:
+        async with self.connection() as session:
             channel = await session.connection.channel()
         try:
             while True:
-                async with self._connection():
+                async with self.connection():
                     message = await channel.basic_get(self.name)
                 if not message.delivery_tag:
                     return
                 yield _message(message)
         finally:
             await channel.close()
-
-
-QUEUE = AmqpQueue

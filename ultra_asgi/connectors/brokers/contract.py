@@ -1,4 +1,4 @@
-"""What a broker must do. Retries, dead letters and de-duplication are built on this, in `ultra_asgi.messaging`."""
+"""What a broker must do. The consumer builds retries, dead letters and de-duplication on this, for every broker."""
 
 import asyncio
 import os
@@ -6,12 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import copy
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, cast
 
 import msgspec
 
-from ultra_asgi import jsonio
-from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.address import Address, UrlRules
 from ultra_asgi.errors import UltraError
 
 C = TypeVar("C")
@@ -20,8 +19,6 @@ PATIENCE = 30.0
 """Seconds that one call to a broker may take."""
 SWEEP = 0.25
 """Seconds between looks for messages that other consumers have left, where the broker does not offer them."""
-ID_HEADER = "ultra-message-id"
-"""Carries a message's id where the broker has no place for one."""
 
 
 class BrokerError(UltraError):
@@ -36,6 +33,12 @@ class TooLarge(BrokerError):
     """A message is more than the broker takes. Nothing of its batch was sent."""
 
 
+def describe_failure(address: Address, error: BaseException) -> str:
+    """Say what a broker's client raised, without the credentials that it may quote."""
+    unexplained = "no answer" if isinstance(error, TimeoutError) else type(error).__name__
+    return f"{address}: {address.secrets.hide(str(error)) or unexplained}"
+
+
 class Message(msgspec.Struct, gc=False):
     id: str
     headers: dict[str, Any]
@@ -48,6 +51,7 @@ class Delivery(Message, gc=False):
     serial: Hashable
     """Tells it from the others that are held, which `id` need not."""
     receipt: Any = None
+    """Whatever else the broker needs to acknowledge it."""
     returned: bool = False
     """Whether a consumer held it before."""
     note: str | None = None
@@ -69,41 +73,43 @@ class Connected(ABC, Generic[C]):
         self._current: tuple[C, AsyncExitStack] | None = None
         self._connecting = asyncio.Lock()
 
-    @abstractmethod
-    async def _connect(self, closing: AsyncExitStack) -> C:
+    async def connect(self, closing: AsyncExitStack) -> C:
         """Connect, make whatever is missing on the broker, and leave in `closing` what undoes the connection."""
+        return cast(C, None)
 
-    def twin(self) -> Self:
-        """Give a copy that another thread's event loop can use to renew what this one holds."""
-        Connected.__init__(twin := copy(self), self.address)
-        return twin
-
-    def _is_open(self, connection: C) -> bool:
+    def is_open(self, connection: C) -> bool:
         return True
 
+    def for_another_loop(self) -> Self:
+        """Give a copy with no connection yet, by which another thread can renew what this one holds."""
+        unconnected = copy(self)
+        Connected.__init__(unconnected, self.address)
+        return unconnected
+
     @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[C]:
+    async def connection(self) -> AsyncIterator[C]:
+        """Lend what `connect` gave. Any other error than a `BrokerError` in the block closes it, and becomes one."""
         used = None
         try:
             async with asyncio.timeout(PATIENCE):
                 async with self._connecting:
-                    if self._current is not None and not self._is_open(self._current[0]):
+                    if self._current is not None and not self.is_open(self._current[0]):
                         await self.aclose()
                     if self._current is None:
                         async with AsyncExitStack() as closing:
-                            self._current = (await self._connect(closing), closing.pop_all())
+                            self._current = (await self.connect(closing), closing.pop_all())
                     used = self._current
                 yield used[0]
         except BrokerError:
             raise
         except (Exception, asyncio.CancelledError) as error:
             # A client may cancel its callers when its connection goes.
-            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
             if used is self._current:
                 await self.aclose()
-            reason = str(error) or ("no answer" if isinstance(error, TimeoutError) else type(error).__name__)
-            raise BrokerError(f"{self.address}: {self.address.scrub(reason)}") from None
+            raise BrokerError(describe_failure(self.address, error)) from None
 
     async def aclose(self) -> None:
         current, self._current = self._current, None
@@ -113,15 +119,56 @@ class Connected(ABC, Generic[C]):
                     await current[1].aclose()
 
     async def __aenter__(self) -> Self:
-        async with self._connection():
+        async with self.connection():
             return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
 
-class Queue(Connected[C]):
+Verdict = Literal["held", "busy", "finished"]
+
+
+class Claim(NamedTuple):
+    """A de-duplication key, and a name for the one message that holds it or asks to."""
+
+    key: str
+    holder: str
+
+    def verdict(self, stored_holder: str | None) -> Verdict:
+        """Judge the claim by the holder that the store now has. A finished key has none."""
+        if not stored_holder:
+            return "finished"
+        return "held" if stored_holder == self.holder else "busy"
+
+
+class Keys(Connected[C]):
+    """The de-duplication keys of one queue."""
+
+    def __init__(self, address: Address, name: str, lease: float, retention: float) -> None:
+        super().__init__(address)
+        self.name = name
+        self.lease = lease
+        self.retention = retention
+
+    @abstractmethod
+    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
+        """Hold each key for `lease`, unless it is finished or another holder's."""
+
+    @abstractmethod
+    async def finish(self, claims: Sequence[Claim]) -> None:
+        """Remember each key for `retention`."""
+
+    @abstractmethod
+    async def drop(self, claims: Sequence[Claim]) -> None:
+        """Free each key that is still its holder's."""
+
+
+class Queue(Connected[C], UrlRules):
     """One queue. What is taken stays on the broker until it is acknowledged, and returns if its holder dies."""
+
+    key_store: ClassVar[type[Keys[Any]] | None] = None
+    """What keeps de-duplication keys on this broker, if it can."""
 
     def __init__(self, address: Address, name: str, lease: float = 30.0, window: int = 500) -> None:
         """`window` is how many messages a broker that pushes them may send ahead of their acknowledgement."""
@@ -149,16 +196,16 @@ class Queue(Connected[C]):
 
     @abstractmethod
     async def take(self, limit: int, wait: float) -> list[Delivery]:
-        """Hold up to `limit` messages, oldest first, waiting about `wait` seconds where there is none."""
+        """Hold up to `limit` messages, oldest first. Where there is none, it may wait `wait` seconds for one."""
 
     async def stop_taking(self) -> list[Delivery]:
         """Give what the broker has sent ahead."""
         return []
 
     @abstractmethod
-    async def ack(self, deliveries: Sequence[Delivery]) -> None: ...
+    async def ack(self, deliveries: Sequence[Delivery]) -> None:
+        """Remove them for good."""
 
-    @abstractmethod
     async def note(self, deliveries: Sequence[Delivery]) -> None:
         """Store each one's `note` for its next holder, and go on holding it."""
 
@@ -175,46 +222,6 @@ class Queue(Connected[C]):
         """Count the messages, held or not."""
         return sum(await self.count())
 
-    @abstractmethod
     def browse(self) -> AsyncIterator[Message]:
         """Give the messages, oldest first, and leave them there."""
-
-
-class Claim(NamedTuple):
-    key: str
-    holder: str
-
-
-Verdict = Literal["held", "busy", "finished"]
-
-
-class Keys(Connected[C]):
-    """The de-duplication keys of one queue."""
-
-    def __init__(self, address: Address, name: str, lease: float, retention: float) -> None:
-        super().__init__(address)
-        self.name = name
-        self.lease = lease
-        self.retention = retention
-
-    @abstractmethod
-    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
-        """Hold each key for `lease`, unless it is finished or another holder's."""
-
-    @abstractmethod
-    async def finish(self, claims: Sequence[Claim]) -> None:
-        """Remember each key for `retention`."""
-
-    @abstractmethod
-    async def drop(self, claims: Sequence[Claim]) -> None:
-        """Free each key that is still its holder's."""
-
-
-def text_headers(message: Message) -> dict[str, str]:
-    """Give the headers, with the id, for a broker whose headers are only text."""
-    headers = {
-        name: value if isinstance(value, str) else jsonio.encode(value).decode()
-        for name, value in message.headers.items()
-    }
-    headers[ID_HEADER] = message.id
-    return headers
+        raise BrokerError(f"{self.address}: this broker cannot show messages without taking them")

@@ -13,6 +13,8 @@ from ultra_asgi.http.headers import OutputError, header_name
 from ultra_asgi.redaction import CREDENTIALS, to_json
 
 JSON = "application/json"
+ID_HEADER = "ultra-message-id"
+"""Carries a message's id where the broker has no place for one."""
 MAX_ID = 200
 MAX_HEADER = 8192
 _NOT_HEADERS = CREDENTIALS | {"content", "message_id", "attempt", "content-length"}
@@ -20,8 +22,8 @@ _NOT_HEADERS = CREDENTIALS | {"content", "message_id", "attempt", "content-lengt
 
 def to_document(message: Message, attempt: int, content_type: str | None) -> dict[str, Any]:
     """`content_type` stands in where the message names none. Without it, `content` is the exact bytes."""
-    body, headers = message.body, message.headers
-    document = {name.lower(): value for name, value in headers.items()} if headers else {}
+    body = message.body
+    document = header_fields(message) if message.headers else {}
     if content_type is not None and body:
         if "content-encoding" in document:
             body = _decoded(document, body)
@@ -33,6 +35,10 @@ def to_document(message: Message, attempt: int, content_type: str | None) -> dic
     document["message_id"] = message.id
     document["attempt"] = attempt
     return document
+
+
+def header_fields(message: Message) -> dict[str, Any]:
+    return {name.lower(): value for name, value in message.headers.items()}
 
 
 def _decoded(document: dict[str, Any], body: bytes) -> bytes:
@@ -73,6 +79,16 @@ def _header_text(name: str, value: Any) -> str:
             f'the header "{name:.128}" is too long or holds a line break; to publish a whole record, set `content: $`'
         )
     return text
+
+
+def text_headers(message: Message) -> dict[str, str]:
+    """Give the headers, with the id, for a broker whose headers are only text."""
+    headers = {
+        name: value if isinstance(value, str) else jsonio.encode(value).decode()
+        for name, value in message.headers.items()
+    }
+    headers[ID_HEADER] = message.id
+    return headers
 
 
 def new_id() -> str:

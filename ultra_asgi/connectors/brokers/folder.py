@@ -7,26 +7,29 @@ succeeds for one process only, so no lock is needed.
 import logging
 import mimetypes
 import os
+import re
+import signal
+import sys
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.contract import SWEEP, Counts, Delivery, Message, Queue
-from ultra_asgi.connectors.brokers.dropped_files import is_being_written, message_files, why_unusable
-from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, poll
+from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, blocking
+from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.errors import DefinitionError
 
 SETTLE = 1.0
 """Seconds for which another program's file must stay unchanged."""
+MAX_FILE = 256 << 20
+UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~")
 
 _TYPES = mimetypes.MimeTypes()
-
-logger = logging.getLogger("ultra_asgi")
 
 
 class _Envelope(msgspec.Struct):
@@ -36,175 +39,220 @@ class _Envelope(msgspec.Struct):
     headers: dict[str, Any]
 
 
-@dataclass
-class _Folder:
-    path: str
-    held: dict[Hashable, str]
-    listed: deque[str] = field(default_factory=deque)
-    seen: dict[str, tuple[tuple[int, int], float]] = field(default_factory=dict)
-    """Each unsettled file's size and change time, and since when they have stood."""
-    reported: set[str] = field(default_factory=set)
-    swept: float = 0.0
-
-    def envelope(self, name: str) -> str:
-        return f"{self.path}/.headers/{name}"
-
-    def holds(self) -> Iterator[tuple[str, bool]]:
-        """Give each hold's folder, oldest message first, and whether it has expired."""
-        for entry in sorted(os.listdir(f"{self.path}/.held"), key=lambda each: each.partition("-")[2]):
-            if (expiry := entry.partition("-")[0]).isdecimal():
-                yield f"{self.path}/.held/{entry}", int(expiry) <= time.time_ns()
-
-    def read(self, place: str, name: str) -> Message:
-        body = _read(f"{place}/{name}")
-        try:
-            envelope = msgspec.json.decode(_read(self.envelope(name)), type=_Envelope)
-        except FileNotFoundError:
-            shown = os.fsencode(name).decode(errors="replace")
-            kind, encoding = _TYPES.guess_type(shown)
-            headers = {"filename": shown, "content-type": kind, "content-encoding": encoding}
-            envelope = _Envelope(shown, {field: value for field, value in headers.items() if value})
-        return Message(envelope.id, envelope.headers, body)
-
-
+@broker("file")
 class FolderQueue(OnDisk, Queue[Any]):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        self._path = os.path.join(self.address.path, self.name)
         self._held: dict[Hashable, str] = {}
-        """Where each held message lies, which must outlast a failed call."""
-
-    def _open(self, closing: ExitStack) -> _Folder:
-        path = os.path.join(self.address.path, self.name)
-        for part in (".held", ".headers"):
-            os.makedirs(f"{path}/{part}", exist_ok=True)
-        return _Folder(path, self._held)
-
-    async def put(self, messages: Sequence[Message]) -> None:
-        await self._call(self._put, messages)
+        """The folder in which each held message lies."""
+        self._listed: deque[str] = deque()
+        self._unsettled: dict[str, tuple[tuple[int, int], float]] = {}
+        """Each new file's size and change time, and since when they have stood."""
+        self._reported: set[str] = set()
+        self._swept = 0.0
 
     @staticmethod
-    def _put(folder: _Folder, messages: Sequence[Message]) -> None:
+    def local_path(rest: str) -> str:
+        if rest in ("", ":memory:") or "?" in rest:
+            raise DefinitionError("name a folder, as in file://relative or file:///absolute, without options")
+        return re.sub(r"^localhost(?=/)", "", rest)
+
+    def open_files(self, closing: ExitStack) -> None:
+        for part in (".held", ".headers"):
+            os.makedirs(f"{self._path}/{part}", exist_ok=True)
+
+    @blocking
+    def put(self, messages: Sequence[Message]) -> None:
         names = []
         for message in messages:
             extension = _TYPES.guess_extension(str(message.headers.get("content-type")).partition(";")[0])
             names.append(name := f"{_serial()}{extension or ''}")
-            _write(folder.envelope(name), jsonio.encode(_Envelope(message.id, message.headers)))
-            _write(f"{folder.path}/.{name}", message.body)
+            _write(self._envelope(name), jsonio.encode(_Envelope(message.id, message.headers)))
+            _write(f"{self._path}/.{name}", message.body)
         # Flushing after all is written lets the file system commit the batch together.
         for name in names:
-            _flush(folder.envelope(name))
-            _flush(f"{folder.path}/.{name}")
-        _flush(folder.envelope(""))
+            _flush(self._envelope(name))
+            _flush(f"{self._path}/.{name}")
+        _flush(self._envelope(""))
         for name in names:
-            os.rename(f"{folder.path}/.{name}", f"{folder.path}/{name}")
-        _flush(folder.path)
+            os.rename(f"{self._path}/.{name}", f"{self._path}/{name}")
+        _flush(self._path)
 
-    async def start_taking(self) -> None:
-        async with self._connection() as (_, folder):
-            logger.info("queue %s: watching the folder %s", self.name, folder.path)
+    @blocking
+    def start_taking(self) -> None:
+        self.address.secrets.log(logging.INFO, f"queue {self.name}: watching the folder {self._path}")
 
-    async def take(self, limit: int, wait: float) -> list[Delivery]:
-        return await poll(lambda: self._call(self._take, limit), wait)
-
-    def _take(self, folder: _Folder, limit: int) -> list[Delivery]:
+    @blocking
+    def take(self, limit: int, wait: float) -> list[Delivery]:
         taken, size = [], 0
-        for serial, name, returned in self._hold_each(folder):
-            place = folder.held[serial]
-            try:
-                message = folder.read(place, name)
-            except FileNotFoundError:
+        for serial, name, returned in self._hold_each():
+            place = self._held[serial]
+            if (message := self._read_message(place, name)) is None:
                 continue
             note = _read(f"{place}/.note").decode() if returned and os.path.exists(f"{place}/.note") else None
             taken.append(Delivery(message.id, message.headers, message.body, serial, name, returned, note))
-            if len(taken) == limit or (size := size + len(message.body)) > MAX_TAKE_BYTES:
+            size += len(message.body)
+            if len(taken) == limit or size > MAX_TAKE_BYTES:
                 break
         return taken
 
-    def _hold_each(self, folder: _Folder) -> Iterator[tuple[str, str, bool]]:
-        if time.monotonic() - folder.swept > SWEEP:
-            for place in [place for place, expired in folder.holds() if expired]:
+    def _hold_each(self) -> Iterator[tuple[str, str, bool]]:
+        """Hold one message after another, and give its serial, its file's name and whether it was held before."""
+        if time.monotonic() - self._swept > SWEEP:
+            for place in [place for place, expired in self._holds() if expired]:
                 serial = os.path.basename(place).partition("-")[2]
-                if not (names := message_files(place)):
+                if not (names := _message_files(place)):
                     _remove_hold(place)
-                elif _move(place, held := self._place(folder, serial, self.lease)):
-                    folder.held[serial] = held
+                elif self._move_hold(serial, place, self.lease):
                     yield serial, names[0], True
-            folder.swept = time.monotonic()
-        if not folder.listed:
-            folder.listed.extend(_settled(folder))
-        while folder.listed:
-            name, serial = folder.listed.popleft(), _serial()
-            if obstacle := why_unusable(path := f"{folder.path}/{name}"):
-                if name not in folder.reported:
-                    folder.reported.add(name)
-                    logger.warning("%r is left alone: %s", path, obstacle)
-                continue
-            if is_being_written(path):
-                continue
-            os.mkdir(held := self._place(folder, serial, self.lease))
-            if _move(path, f"{held}/{name}"):
-                folder.held[serial] = held
-                yield serial, name, False
-            else:
-                os.rmdir(held)
+            self._swept = time.monotonic()
+        if not self._listed:
+            self._listed.extend(self._settled())
+        while self._listed:
+            name, serial = self._listed.popleft(), _serial()
+            path = f"{self._path}/{name}"
+            if obstacle := _why_unusable(path):
+                if name not in self._reported:
+                    self._reported.add(name)
+                    self.address.secrets.log(logging.WARNING, f"{path!r} is left alone: {obstacle}")
+            elif not _is_being_written(path):
+                os.mkdir(place := self._place(serial, self.lease))
+                if _move(path, f"{place}/{name}"):
+                    self._held[serial] = place
+                    yield serial, name, False
+                else:
+                    os.rmdir(place)
 
-    @staticmethod
-    def _place(folder: _Folder, serial: Hashable, seconds: float) -> str:
-        return f"{folder.path}/.held/{time.time_ns() + int(seconds * 1e9)}-{serial}"
-
-    async def ack(self, deliveries: Sequence[Delivery]) -> None:
-        await self._call(self._delete, deliveries)
-
-    @staticmethod
-    def _delete(folder: _Folder, deliveries: Sequence[Delivery]) -> None:
-        for each in deliveries:
-            if (place := folder.held.pop(each.serial, None)) is None:
+    def _settled(self) -> list[str]:
+        """List what was published or has not changed lately. Only our clock is trusted: a copy keeps old times."""
+        now, settled, seen = time.monotonic(), [], {}
+        for name in sorted(_message_files(self._path)):
+            if os.path.exists(self._envelope(name)):
+                settled.append(name)
                 continue
             with suppress(FileNotFoundError):
-                os.unlink(f"{place}/{each.receipt}")
-                _remove_hold(place)
-                os.unlink(folder.envelope(each.receipt))
+                status = os.stat(f"{self._path}/{name}")
+                state = (status.st_size, status.st_ctime_ns)
+                earlier_state, since = self._unsettled.get(name, (None, now))
+                seen[name] = (state, since if state == earlier_state else now)
+                if now - seen[name][1] >= SETTLE:
+                    settled.append(name)
+        self._unsettled = seen
+        return settled
 
-    async def note(self, deliveries: Sequence[Delivery]) -> None:
-        await self._call(self._note, deliveries)
-
-    @staticmethod
-    def _note(folder: _Folder, deliveries: Sequence[Delivery]) -> None:
+    @blocking
+    def ack(self, deliveries: Sequence[Delivery]) -> None:
         for each in deliveries:
             with suppress(KeyError, FileNotFoundError):
-                _write(draft := f"{folder.held[each.serial]}/.draft", (each.note or "").encode())
-                os.rename(draft, f"{folder.held[each.serial]}/.note")
+                place = self._held.pop(each.serial)
+                os.unlink(f"{place}/{each.receipt}")
+                _remove_hold(place)
+                os.unlink(self._envelope(each.receipt))
+
+    @blocking
+    def note(self, deliveries: Sequence[Delivery]) -> None:
+        for each in deliveries:
+            with suppress(KeyError, FileNotFoundError):
+                place = self._held[each.serial]
+                _write(f"{place}/.draft", (each.note or "").encode())
+                os.rename(f"{place}/.draft", f"{place}/.note")
 
     async def renew(self, deliveries: Sequence[Delivery]) -> None:
-        await self._call(self._hold_for, deliveries, self.lease)
+        await self._hold_for(deliveries, self.lease)
 
     async def release(self, deliveries: Sequence[Delivery]) -> None:
-        await self._call(self._hold_for, deliveries, 0)
+        await self._hold_for(deliveries, 0)
 
-    def _hold_for(self, folder: _Folder, deliveries: Sequence[Delivery], seconds: float) -> None:
+    @blocking
+    def _hold_for(self, deliveries: Sequence[Delivery], seconds: float) -> None:
         for each in deliveries:
-            place = self._place(folder, each.serial, seconds)
-            if each.serial in folder.held and _move(folder.held[each.serial], place):
-                folder.held[each.serial] = place
+            if each.serial in self._held:
+                self._move_hold(each.serial, self._held[each.serial], seconds)
 
-    async def count(self) -> Counts:
-        return await self._call(self._count)
+    def _move_hold(self, serial: Hashable, old_place: str, seconds: float) -> bool:
+        """Rename a hold so that it is ours for `seconds`, unless another consumer was quicker."""
+        place = self._place(serial, seconds)
+        if is_ours := _move(old_place, place):
+            self._held[serial] = place
+        return is_ours
 
-    @staticmethod
-    def _count(folder: _Folder) -> Counts:
-        waiting = sum(why_unusable(f"{folder.path}/{name}") is None for name in message_files(folder.path))
-        expired = [expired for place, expired in folder.holds() if message_files(place)]
+    @blocking
+    def count(self) -> Counts:
+        waiting = sum(_why_unusable(f"{self._path}/{name}") is None for name in _message_files(self._path))
+        expired = [expired for place, expired in self._holds() if _message_files(place)]
         return Counts(waiting + sum(expired), len(expired) - sum(expired))
 
     async def browse(self) -> AsyncIterator[Message]:
-        for place, name in await self._call(_everything):
-            if message := await self._call(_read_if_there, place, name):
+        for place, name in await self._all_files():
+            if message := await blocking(FolderQueue._read_message)(self, place, name):
                 yield message
 
+    @blocking
+    def _all_files(self) -> list[tuple[str, str]]:
+        places = [*(place for place, _ in self._holds()), self._path]
+        return [(place, name) for place in places for name in sorted(_message_files(place))]
 
-def _everything(folder: _Folder) -> list[tuple[str, str]]:
-    held = [(place, name) for place, _ in folder.holds() for name in message_files(place)]
-    return held + [(folder.path, name) for name in sorted(message_files(folder.path))]
+    def _holds(self) -> Iterator[tuple[str, bool]]:
+        """Give each hold's folder, oldest message first, and whether it has expired."""
+        for entry in sorted(os.listdir(f"{self._path}/.held"), key=lambda each: each.partition("-")[2]):
+            if (expiry := entry.partition("-")[0]).isdecimal():
+                yield f"{self._path}/.held/{entry}", int(expiry) <= time.time_ns()
+
+    def _place(self, serial: Hashable, seconds: float) -> str:
+        return f"{self._path}/.held/{time.time_ns() + int(seconds * 1e9)}-{serial}"
+
+    def _envelope(self, name: str) -> str:
+        return f"{self._path}/.headers/{name}"
+
+    def _read_message(self, place: str, name: str) -> Message | None:
+        try:
+            body = _read(f"{place}/{name}")
+        except FileNotFoundError:
+            return None
+        with suppress(FileNotFoundError):  # Another program's file has no envelope.
+            envelope = msgspec.json.decode(_read(self._envelope(name)), type=_Envelope)
+            return Message(envelope.id, envelope.headers, body)
+        shown = os.fsencode(name).decode(errors="replace")
+        kind, encoding = _TYPES.guess_type(shown)
+        headers = {"filename": shown, "content-type": kind, "content-encoding": encoding}
+        return Message(shown, {field: value for field, value in headers.items() if value}, body)
+
+
+def _message_files(folder: str) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return [each.name for each in entries if _is_final(each.name) and each.is_file(follow_symlinks=False)]
+    except FileNotFoundError:
+        return []
+
+
+def _is_final(name: str) -> bool:
+    return not (name.startswith((".", "~$")) or name.lower().endswith(UNFINISHED))
+
+
+def _why_unusable(path: str) -> str | None:
+    try:
+        if os.stat(path).st_size > MAX_FILE:
+            return f"it is larger than {MAX_FILE >> 20} MiB"
+    except FileNotFoundError:  # Another consumer was quicker.
+        return None
+    return None if os.access(path, os.R_OK) or not os.path.exists(path) else "it cannot be read"
+
+
+def _is_being_written(path: str) -> bool:
+    """Whether the system tells that a program has the file open for writing."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    try:
+        with open(path, "rb", buffering=0) as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The default, SIGIO, would end the process.
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:  # Only a file's owner may ask, and only on some file systems.
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _remove_hold(place: str) -> None:
@@ -214,30 +262,6 @@ def _remove_hold(place: str) -> None:
             if name.startswith("."):
                 os.unlink(f"{place}/{name}")
         os.rmdir(place)
-
-
-def _read_if_there(folder: _Folder, place: str, name: str) -> Message | None:
-    try:
-        return folder.read(place, name)
-    except FileNotFoundError:
-        return None
-
-
-def _settled(folder: _Folder) -> list[str]:
-    """List what was published, and what has not changed lately. Only our clock is trusted: a copy keeps old times."""
-    now, settled, seen = time.monotonic(), [], {}
-    for name in sorted(message_files(folder.path)):
-        if os.path.exists(folder.envelope(name)):
-            settled.append(name)
-            continue
-        with suppress(FileNotFoundError):
-            status = os.stat(f"{folder.path}/{name}")
-            state = (status.st_size, status.st_ctime_ns)
-            seen[name] = before if (before := folder.seen.get(name)) and before[0] == state else (state, now)
-            if now - seen[name][1] >= SETTLE:
-                settled.append(name)
-    folder.seen = seen
-    return settled
 
 
 def _serial() -> str:
@@ -268,6 +292,3 @@ def _flush(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-QUEUE = FolderQueue

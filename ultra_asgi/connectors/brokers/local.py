@@ -1,47 +1,47 @@
-"""What the two brokers without a server share: a thread for the disk, and polling."""
+"""What the two brokers without a server share: a thread for the disk."""
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
-from time import monotonic
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from ultra_asgi.connectors.brokers.contract import Connected, Delivery
+from ultra_asgi.connectors.brokers.contract import Connected
 
 T = TypeVar("T")
+P = ParamSpec("P")
+S = TypeVar("S", bound="OnDisk")
 
-POLL = 0.05
 MAX_TAKE_BYTES = 16 << 20
 
 
-class OnDisk(Connected[tuple[ThreadPoolExecutor, Any]]):
-    """Runs its calls one at a time in a thread of its own."""
+class OnDisk(Connected[ThreadPoolExecutor]):
+    """Its connection is a thread of its own, where its `blocking` methods run one at a time."""
 
-    def twin(self) -> Self:
-        """It borrows that thread, and what is open there."""
-        twin = super().twin()
-        twin._current = self._current and (self._current[0], AsyncExitStack())
-        return twin
+    def for_another_loop(self) -> Self:
+        """The copy borrows that thread, and what is open there."""
+        borrower = super().for_another_loop()
+        borrower._current = self._current and (self._current[0], AsyncExitStack())
+        return borrower
 
     @abstractmethod
-    def _open(self, closing: ExitStack) -> Any:
-        """Open, in that thread, what each call gets as its first argument."""
+    def open_files(self, closing: ExitStack) -> None:
+        """Open, in that thread, what the other methods use."""
 
-    async def _connect(self, closing: AsyncExitStack) -> tuple[ThreadPoolExecutor, Any]:
+    async def connect(self, closing: AsyncExitStack) -> ThreadPoolExecutor:
         thread, opened = ThreadPoolExecutor(1, "ultra-queue"), ExitStack()
         closing.callback(thread.shutdown, wait=False)
         closing.push_async_callback(lambda: asyncio.wrap_future(thread.submit(opened.close)))
-        return thread, await asyncio.wrap_future(thread.submit(self._open, opened))
-
-    async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
-        async with self._connection() as (thread, opened):
-            return await asyncio.wrap_future(thread.submit(function, opened, *arguments))
+        await asyncio.wrap_future(thread.submit(self.open_files, opened))
+        return thread
 
 
-async def poll(look: Callable[[], Awaitable[list[Delivery]]], wait: float) -> list[Delivery]:
-    deadline = monotonic() + wait
-    while not (found := await look()) and monotonic() < deadline:
-        await asyncio.sleep(POLL)
-    return found
+def blocking(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
+    """Make an async method of one that uses the disk."""
+
+    async def call(self: S, /, *arguments: P.args, **options: P.kwargs) -> T:
+        async with self.connection() as thread:
+            return await asyncio.wrap_future(thread.submit(method, self, *arguments, **options))
+
+    return call

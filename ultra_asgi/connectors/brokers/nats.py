@@ -1,41 +1,38 @@
-"""A queue as a subject in a JetStream stream, read by a durable pull consumer."""
+"""A queue as a subject in a JetStream stream, read by a durable pull consumer, and keys in a key-value bucket."""
 
 import asyncio
 import time
 from base64 import b64decode
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from nats.aio.client import Client
-from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerInfo, ObjectMeta, ObjectMetaOptions, RetentionPolicy, StorageType
-from nats.js.errors import APIError, BucketNotFoundError, NotFoundError, ServiceUnavailableError
-from nats.js.kv import KeyValue
-from nats.js.object_store import ObjectStore
-
 from ultra_asgi import jsonio
+from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.contract import (
-    ID_HEADER,
     BrokerError,
+    Claim,
     Counts,
     Delivery,
+    Keys,
     Message,
     Queue,
     TooLarge,
-    text_headers,
+    Verdict,
 )
-from ultra_asgi.connectors.brokers.nats_connection import (
-    NO_JETSTREAM,
-    bucket,
-    connect,
-    disconnect,
-    look_up,
-    plain_name,
-    replicated,
-)
-from ultra_asgi.connectors.brokers.nats_keys import NatsKeys
+from ultra_asgi.connectors.brokers.documents import ID_HEADER, text_headers
+from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, connect, disconnect, plain_name, replicated
+from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.errors import DefinitionError, needs_extra
+
+with needs_extra("nats"):
+    from nats.aio.client import Client
+    from nats.aio.msg import Msg
+    from nats.js import errors
+    from nats.js.api import AckPolicy, ObjectMeta, ObjectMetaOptions, RetentionPolicy, StorageType
+    from nats.js.kv import KeyValue
+    from nats.js.object_store import ObjectStore
 
 M = TypeVar("M", bound=Message)
 
@@ -74,7 +71,56 @@ class _Session:
             self.pulled.set_result("" if message.reply else headers.get("Status", ""))
 
 
+class NatsKeys(Keys[tuple[Client, KeyValue]]):
+    """A key's value is "EXPIRY HOLDER", without the holder once it is finished. It changes only by compare-and-set."""
+
+    async def connect(self, closing: AsyncExitStack) -> tuple[Client, KeyValue]:
+        closing.push_async_callback(disconnect, client := await connect(self.address))
+        name, seconds = f"ultra-keys-{plain_name(self.name)}", max(self.lease, self.retention, 1)
+        return client, await _bucket(client, self.address, name, seconds)
+
+    def is_open(self, connection: tuple[Client, KeyValue]) -> bool:
+        return connection[0].is_connected
+
+    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
+        async with self.connection() as (_, keys):
+            return await asyncio.gather(*[self._hold(keys, each, self.lease) for each in claims])
+
+    async def finish(self, claims: Sequence[Claim]) -> None:
+        async with self.connection() as (_, keys):
+            await asyncio.gather(*[keys.put(each.key, b"%f " % (time.time() + self.retention)) for each in claims])
+
+    async def drop(self, claims: Sequence[Claim]) -> None:
+        async with self.connection() as (_, keys):
+            await asyncio.gather(*[self._hold(keys, each, -self.lease) for each in claims])
+
+    @staticmethod
+    async def _hold(keys: KeyValue, claim: Claim, seconds: float) -> Verdict:
+        value = f"{time.time() + seconds:f} {claim.holder}".encode()
+        with suppress(errors.KeyWrongLastSequenceError):
+            await keys.update(claim.key, value, 0)  # Most keys are new.
+            return "held"
+        found, revision = await _look_up(keys, claim.key)
+        expires, _, holder = found.partition(" ")
+        if holder != claim.holder and float(expires or 0) > time.time():
+            return "busy" if holder else "finished"
+        with suppress(errors.KeyWrongLastSequenceError):
+            await keys.update(claim.key, value, revision)
+            return "held"
+        return "busy"
+
+
+@broker("nats", "tls")
 class NatsQueue(Queue[_Session]):
+    key_store = NatsKeys
+    takes_several_hosts = True
+    url_options = ("replicas", "credentials")
+
+    @staticmethod
+    def check_address(address: Address) -> None:
+        if address.options.get("replicas", "1") not in ("1", "2", "3", "4", "5"):
+            raise DefinitionError("`replicas` must be 1 to 5")
+
     def dead_letters(self) -> "NatsQueue":
         # Under "NAME.dead", a stream of the user's on "NAME.>" would capture them, and might let them expire.
         return _DeadLetters(self.address, f"ultra-dead.{self.name}")
@@ -83,13 +129,13 @@ class NatsQueue(Queue[_Session]):
     def _consumer(self) -> str:
         return f"ultra-{plain_name(self.name)}"
 
-    async def _connect(self, closing: AsyncExitStack) -> _Session:
+    async def connect(self, closing: AsyncExitStack) -> _Session:
         closing.push_async_callback(disconnect, client := await connect(self.address))
         try:
             stream = await client.jetstream().find_stream_name_by_subject(self.name)
-        except NotFoundError:
+        except errors.NotFoundError:
             stream = await self._make_stream(client)
-        except ServiceUnavailableError:
+        except errors.ServiceUnavailableError:
             raise BrokerError(f"{self.address}: {NO_JETSTREAM}") from None
         return _Session(client, stream)
 
@@ -103,13 +149,13 @@ class NatsQueue(Queue[_Session]):
         )
         try:
             await replicated(self.address, lambda n: add_stream(num_replicas=n))
-        except APIError as error:
+        except errors.APIError as error:
             is_taken = error.err_code == _NAME_IN_USE
             reason = f'"{self.name}" is a stream; name one of its subjects' if is_taken else error.description
             raise BrokerError(f"{self.address}: {reason}") from None
         return stream
 
-    def _is_open(self, session: _Session) -> bool:
+    def is_open(self, session: _Session) -> bool:
         return session.client.is_connected
 
     async def put(self, messages: Sequence[Message]) -> None:
@@ -119,7 +165,7 @@ class NatsQueue(Queue[_Session]):
         await self._publish(messages, needs_id=False)  # Another program's message may have left no room for one.
 
     async def _publish(self, messages: Sequence[Message], needs_id: bool) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             client = session.client
             all_headers = [self._fitting_headers(each, client.max_payload, needs_id) for each in messages]
             subscription = await client.subscribe(inbox := client.new_inbox())
@@ -142,11 +188,11 @@ class NatsQueue(Queue[_Session]):
         return headers
 
     async def start_taking(self) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             await self._subscribe(session)
 
     async def take(self, limit: int, wait: float) -> list[Delivery]:
-        async with self._connection() as session:
+        async with self.connection() as session:
             await self._subscribe(session)
             if not session.arrived:
                 await self._pull(session, limit, {"no_wait": True}, 0)
@@ -155,7 +201,7 @@ class NatsQueue(Queue[_Session]):
             return await self._hand_over(session)
 
     async def stop_taking(self) -> list[Delivery]:
-        async with self._connection() as session:
+        async with self.connection() as session:
             return await self._hand_over(session)
 
     async def _subscribe(self, session: _Session) -> None:
@@ -191,20 +237,20 @@ class NatsQueue(Queue[_Session]):
         taken, session.arrived = session.arrived, []
         if returned := [each for each in taken if each.returned]:
             notes = await self._notes(session)
-            found = await asyncio.gather(*[look_up(notes, self._note_key(each)) for each in returned])
+            found = await asyncio.gather(*[_look_up(notes, self._note_key(each)) for each in returned])
             for each, (note, _) in zip(returned, found, strict=True):
                 each.note = note or None
         return taken
 
     async def _notes(self, session: _Session) -> KeyValue:
-        session.notes = session.notes or await bucket(session.client, self.address, NOTES_BUCKET, NOTES_SECONDS)
+        session.notes = session.notes or await _bucket(session.client, self.address, NOTES_BUCKET, NOTES_SECONDS)
         return session.notes
 
     def _note_key(self, delivery: Delivery) -> str:
         return f"{self._consumer}.{delivery.serial}"
 
     async def note(self, deliveries: Sequence[Delivery]) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             notes = await self._notes(session)
             await asyncio.gather(*[notes.put(self._note_key(each), (each.note or "").encode()) for each in deliveries])
 
@@ -218,33 +264,28 @@ class NatsQueue(Queue[_Session]):
         await self._answer(deliveries, b"-NAK")
 
     async def _answer(self, deliveries: Sequence[Delivery], word: bytes) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             publish = session.client.publish
             for each in deliveries[:-1]:
                 await publish(each.receipt, word)
             await session.client.request(deliveries[-1].receipt, word, ANSWER_SECONDS)  # The server works in order.
 
     async def count(self) -> Counts:
-        async with self._connection() as session:
-            if info := await self._consumer_info(session):
+        async with self.connection() as session:
+            jetstream = session.client.jetstream()
+            with suppress(errors.NotFoundError):  # Nobody has consumed it yet.
+                info = await jetstream.consumer_info(session.stream, self._consumer)
                 return Counts(info.num_pending or 0, info.num_ack_pending or 0)
-            stream = await session.client.jetstream().stream_info(session.stream, subjects_filter=self.name)
+            stream = await jetstream.stream_info(session.stream, subjects_filter=self.name)
             return Counts((stream.state.subjects or {}).get(self.name, 0), 0)
-
-    async def _consumer_info(self, session: _Session) -> ConsumerInfo | None:
-        try:
-            info: ConsumerInfo = await session.client.jetstream().consumer_info(session.stream, self._consumer)
-        except NotFoundError:
-            return None
-        return info
 
     async def browse(self) -> AsyncIterator[Message]:
         sequence = 0
         while True:
-            async with self._connection() as session:
+            async with self.connection() as session:
                 try:
                     found = await session.client.jetstream().get_msg(session.stream, sequence + 1, self.name, next=True)
-                except NotFoundError:
+                except errors.NotFoundError:
                     return
             # `found.headers` is read as e-mail is, which garbles whatever is not ASCII.
             lines = b64decode(found.hdrs or b"").decode(errors="replace").split("\r\n")
@@ -257,7 +298,7 @@ class _DeadLetters(NatsQueue):
     """A dead letter is larger than its message. One that passes `max_payload` names an object that holds it."""
 
     async def put(self, messages: Sequence[Message]) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             limit = session.client.max_payload
             messages = [
                 each if _size(each.body, _headers(each)) <= limit else await self._set_aside(session, each)
@@ -276,7 +317,7 @@ class _DeadLetters(NatsQueue):
     async def ack(self, deliveries: Sequence[Delivery]) -> None:
         await super().ack(deliveries)
         for name in filter(None, (each.headers.get(OBJECT_HEADER) for each in deliveries)):
-            async with self._connection() as session:
+            async with self.connection() as session:
                 await (await self._objects(session)).delete(name)
 
     async def _set_aside(self, session: _Session, message: Message) -> Message:
@@ -286,7 +327,7 @@ class _DeadLetters(NatsQueue):
 
     async def _whole(self, message: M) -> M:
         if name := message.headers.get(OBJECT_HEADER):
-            async with self._connection() as session:
+            async with self.connection() as session:
                 message.body = (await (await self._objects(session)).get(name)).data or b""
         return message
 
@@ -294,7 +335,7 @@ class _DeadLetters(NatsQueue):
         jetstream = session.client.jetstream()
         try:
             return await jetstream.object_store(OBJECTS_BUCKET)
-        except BucketNotFoundError:
+        except errors.BucketNotFoundError:
             return await replicated(self.address, lambda n: jetstream.create_object_store(OBJECTS_BUCKET, replicas=n))
 
 
@@ -308,4 +349,23 @@ def _size(body: bytes, headers: dict[str, str]) -> int:
     return len(body) + (len(f"NATS/1.0\r\n{lines}\r\n".encode()) if headers else 0)
 
 
-QUEUE, KEYS = NatsQueue, NatsKeys
+async def _bucket(client: Client, address: Address, name: str, seconds: float) -> KeyValue:
+    """Give a key-value bucket that keeps each value for at least `seconds`."""
+    jetstream = client.jetstream()
+    try:
+        found = await jetstream.key_value(name)
+    except errors.BucketNotFoundError:
+        return await replicated(address, lambda n: jetstream.create_key_value(bucket=name, ttl=seconds, replicas=n))
+    config = (await found.status()).stream_info.config
+    if 0 < (config.max_age or 0) < seconds:
+        await jetstream.update_stream(config, max_age=seconds)
+    return found
+
+
+async def _look_up(values: KeyValue, key: str) -> tuple[str, int]:
+    """Give a key's value and revision."""
+    try:
+        entry = await values.get(key)
+    except errors.KeyNotFoundError:
+        return "", 0
+    return (entry.value or b"").decode(), entry.revision or 0

@@ -12,17 +12,16 @@ from random import shuffle
 from ssl import SSLError
 from typing import Any, TypeVar
 
-from nats.aio.client import Client
-from nats.errors import Error, NoServersError, UnexpectedEOF
-from nats.js.errors import APIError, BucketNotFoundError, KeyNotFoundError
-from nats.js.kv import KeyValue
-
 from ultra_asgi.connectors.brokers.address import Address
-from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable
+from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable, describe_failure
+from ultra_asgi.errors import needs_extra
+
+with needs_extra("nats"):
+    from nats.aio.client import Client
+    from nats.errors import Error, NoServersError, UnexpectedEOF
+    from nats.js.errors import APIError
 
 T = TypeVar("T")
-
-logger = logging.getLogger("ultra_asgi")
 
 UNANSWERED = (Error, OSError, TimeoutError)
 """What a call raises where the server is away, refuses, or is choosing a leader."""
@@ -39,7 +38,7 @@ async def connect(address: Address, more_hosts: Iterable[str] = (), **options: A
 
     async def report(error: Exception) -> None:
         causes.append(error)  # What the client raises says only that it has run out of servers.
-        logger.debug("%s: %s", address, address.scrub(repr(error)))
+        address.secrets.log(logging.DEBUG, f"{address}: {error!r}")
 
     hosts, options = list({*address.hosts, *more_hosts}), _ONCE | _login(address) | options
     shuffle(hosts)
@@ -54,7 +53,7 @@ async def connect(address: Address, more_hosts: Iterable[str] = (), **options: A
                 raise
             cause = causes[0] if causes and isinstance(error, NoServersError) else error
     is_away = isinstance(cause, OSError | UnexpectedEOF) and not isinstance(cause, SSLError)
-    raise (Unreachable if is_away else BrokerError)(f"{address}: {address.scrub(str(cause)) or 'no answer'}")
+    raise (Unreachable if is_away else BrokerError)(describe_failure(address, cause))
 
 
 def _login(address: Address) -> dict[str, Any]:
@@ -92,25 +91,3 @@ def plain_name(subject: str) -> str:
     """Name a stream, consumer or bucket after a subject. Different subjects give different names."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", subject)
     return plain if plain == subject else f"{plain[:100]}-{sha256(subject.encode()).hexdigest()[:8]}"
-
-
-async def bucket(client: Client, address: Address, name: str, seconds: float) -> KeyValue:
-    """Give a key-value bucket that keeps each value for at least `seconds`."""
-    jetstream = client.jetstream()
-    try:
-        found = await jetstream.key_value(name)
-    except BucketNotFoundError:
-        return await replicated(address, lambda n: jetstream.create_key_value(bucket=name, ttl=seconds, replicas=n))
-    config = (await found.status()).stream_info.config
-    if 0 < (config.max_age or 0) < seconds:
-        await jetstream.update_stream(config, max_age=seconds)
-    return found
-
-
-async def look_up(values: KeyValue, key: str) -> tuple[str, int]:
-    """Give a key's value and revision."""
-    try:
-        entry = await values.get(key)
-    except KeyNotFoundError:
-        return "", 0
-    return (entry.value or b"").decode(), entry.revision or 0

@@ -84,19 +84,19 @@ S = TypeVar("S", bound=Session)
 
 
 class PushedQueue(Queue[S]):
-    def _is_open(self, session: S) -> bool:
+    def is_open(self, session: S) -> bool:
         return session.is_open
 
     async def put(self, messages: Sequence[Message]) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             await session.send(self.name, messages, ())
 
     async def start_taking(self) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             await session.start()
 
     async def take(self, limit: int, wait: float) -> list[Delivery]:
-        async with self._connection() as session:
+        async with self.connection() as session:
             await session.start()
             if not session.arrived:
                 await session.wait(wait)
@@ -105,17 +105,17 @@ class PushedQueue(Queue[S]):
             return taken
 
     async def stop_taking(self) -> list[Delivery]:
-        async with self._connection() as session:
+        async with self.connection() as session:
             taken, session.arrived = session.arrived, []
             return taken
 
     async def ack(self, deliveries: Sequence[Delivery]) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             if receipts := [each.receipt for each in deliveries if session.held.pop(each.serial, None)]:
                 await session.send(self.name, (), receipts)
 
     async def note(self, deliveries: Sequence[Delivery]) -> None:
-        async with self._connection() as session:
+        async with self.connection() as session:
             originals = {os.urandom(8).hex(): each for each in deliveries if each.serial in session.held}
             copies = [
                 Message(each.id, {**each.headers, NOTE_HEADER: each.note, COPY_HEADER: token}, each.body)

@@ -1,30 +1,33 @@
 """A queue as a Redis stream, read by the consumer group `ultra`."""
 
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from time import monotonic
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import ConnectionError, ResponseError
-
 from ultra_asgi import jsonio
+from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.contract import (
-    ID_HEADER,
     PATIENCE,
     SWEEP,
     Claim,
-    Connected,
     Counts,
     Delivery,
     Keys,
     Message,
     Queue,
     Verdict,
-    text_headers,
 )
+from ultra_asgi.connectors.brokers.documents import ID_HEADER, text_headers
+from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.errors import DefinitionError, needs_extra
+
+with needs_extra("redis"):
+    from redis.asyncio import Redis
+    from redis.asyncio.retry import Retry
+    from redis.backoff import NoBackoff
+    from redis.exceptions import ConnectionError, ResponseError
 
 # Leases go by idle time alone, so all instances share one consumer name and dead ones leave no name behind.
 GROUP = "ultra"
@@ -43,33 +46,59 @@ _FINISH = "for _, key in ipairs(KEYS) do redis.call('SET', key, '', 'PX', ARGV[1
 _DROP = "for i, key in ipairs(KEYS) do if redis.call('GET', key) == ARGV[i] then redis.call('DEL', key) end end"
 
 
-class _OnRedis(Connected[Any]):
-    async def _connect(self, closing: AsyncExitStack) -> Any:
-        address = self.address
-        client: Any = Redis.from_url(
-            f"{address.scheme}://{address.hosts[0]}{address.path}?{address.query}",
-            username=address.user if address.password else None,
-            password=address.password or address.user or None,
-            protocol=2,
-            socket_timeout=PATIENCE,
-            retry=Retry(NoBackoff(), 1, (ConnectionError,)),  # A pooled connection may predate a restart.
-        )
-        closing.push_async_callback(client.aclose)
-        await self._prepare(client)
+def _client(address: Address, closing: AsyncExitStack) -> Any:
+    client = Redis.from_url(
+        f"{address}?{address.query}",
+        username=address.user if address.password else None,
+        password=address.password or address.user or None,
+        protocol=2,
+        socket_timeout=PATIENCE,
+        retry=Retry(NoBackoff(), 1, (ConnectionError,)),  # A pooled connection may predate a restart.
+    )
+    closing.push_async_callback(client.aclose)
+    return client
+
+
+class RedisKeys(Keys[Any]):
+    """A key's value is its holder, or empty once it is finished."""
+
+    async def connect(self, closing: AsyncExitStack) -> Any:
+        client = _client(self.address, closing)
+        await client.ping()
         return client
 
-    async def _prepare(self, client: Any) -> None:
-        await client.ping()
+    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
+        found = await self._run(_CLAIM, claims, _milliseconds(self.lease), *[each.holder for each in claims])
+        return [claim.verdict(holder.decode()) for claim, holder in zip(claims, found, strict=True)]
+
+    async def finish(self, claims: Sequence[Claim]) -> None:
+        await self._run(_FINISH, claims, _milliseconds(self.retention))
+
+    async def drop(self, claims: Sequence[Claim]) -> None:
+        await self._run(_DROP, claims, *[each.holder for each in claims])
+
+    async def _run(self, script: str, claims: Sequence[Claim], *values: object) -> Any:
+        async with self.connection() as client:
+            return await client.eval(script, len(claims), *[f"{self.name}:key:{each.key}" for each in claims], *values)
 
 
-class RedisQueue(_OnRedis, Queue[Any]):
+@broker("redis", "rediss")
+class RedisQueue(Queue[Any]):
+    key_store = RedisKeys
+    url_options = None
     _next_sweep = 0.0
+
+    @staticmethod
+    def check_address(address: Address) -> None:
+        if not re.fullmatch(r"/?\d*/?", address.path):
+            raise DefinitionError(f"after the host comes the database's number, as in {address.scheme}://host/0")
 
     @property
     def _notes(self) -> str:
         return f"{self.name}:notes"
 
-    async def _prepare(self, client: Any) -> None:
+    async def connect(self, closing: AsyncExitStack) -> Any:
+        client = _client(self.address, closing)
         # Entries are read as they come, without the client's second pass over them.
         client.set_response_callback("XREADGROUP", lambda response, **_: response[0][1] if response else [])
         for command in ("XCLAIM", "XRANGE"):
@@ -79,9 +108,10 @@ class RedisQueue(_OnRedis, Queue[Any]):
         except ResponseError as error:
             if not str(error).startswith("BUSYGROUP"):
                 raise
+        return client
 
     async def put(self, messages: Sequence[Message]) -> None:
-        async with self._connection() as client:
+        async with self.connection() as client:
             commands = client.pipeline(transaction=False)
             for each in messages:
                 # The first field of that name is the body, so a header may share it.
@@ -90,7 +120,7 @@ class RedisQueue(_OnRedis, Queue[Any]):
             await commands.execute()
 
     async def take(self, limit: int, wait: float) -> list[Delivery]:
-        async with self._connection() as client:
+        async with self.connection() as client:
             if monotonic() >= self._next_sweep and (returned := await self._sweep(client, limit)):
                 return returned
             entries = await client.xreadgroup(GROUP, GROUP, {self.name: ">"}, limit, _milliseconds(wait))
@@ -122,19 +152,19 @@ class RedisQueue(_OnRedis, Queue[Any]):
         await client.xtrim(self.name, minid="{}-{}".format(*min(needed)), approximate=False)
 
     async def stop_taking(self) -> list[Delivery]:
-        async with self._connection() as client:
+        async with self.connection() as client:
             await self._trim(client)
         return []
 
     async def ack(self, deliveries: Sequence[Delivery]) -> None:
-        async with self._connection() as client:
+        async with self.connection() as client:
             commands = client.pipeline(transaction=False).xack(self.name, GROUP, *[each.serial for each in deliveries])
             if noted := [each.serial for each in deliveries if each.note is not None]:
                 commands.hdel(self._notes, *noted)
             await commands.execute()
 
     async def note(self, deliveries: Sequence[Delivery]) -> None:
-        async with self._connection() as client:
+        async with self.connection() as client:
             await client.hset(self._notes, mapping={each.serial: each.note for each in deliveries})
 
     async def renew(self, deliveries: Sequence[Delivery]) -> None:
@@ -144,13 +174,13 @@ class RedisQueue(_OnRedis, Queue[Any]):
         await self._set_idle(deliveries, _LONG_AGO)
 
     async def _set_idle(self, deliveries: Sequence[Delivery], idle: int) -> None:
-        async with self._connection() as client:
+        async with self.connection() as client:
             await client.xclaim(self.name, GROUP, GROUP, 0, [each.serial for each in deliveries], idle, justid=True)
 
     async def count(self) -> Counts:
-        async with self._connection() as client:
-            group, length = await self._group(client), await client.xlen(self.name)
-            left = 0
+        async with self.connection() as client:
+            group = next(each for each in await client.xinfo_groups(self.name) if each["name"] == GROUP.encode())
+            length, left = await client.xlen(self.name), 0
             if group["pending"]:
                 idle = _milliseconds(self.lease)
                 left = len(await client.xpending_range(self.name, GROUP, "-", "+", group["pending"], idle=idle))
@@ -160,17 +190,14 @@ class RedisQueue(_OnRedis, Queue[Any]):
         return Counts(unread + left, group["pending"] - left)
 
     async def browse(self) -> AsyncIterator[Message]:
-        async with self._connection() as client:
+        async with self.connection() as client:
             await self._trim(client)
         async for each in self._after(b"0-0"):
             yield each
 
-    async def _group(self, client: Any) -> Any:
-        return next(each for each in await client.xinfo_groups(self.name) if each["name"] == GROUP.encode())
-
     async def _after(self, position: bytes) -> AsyncIterator[Delivery]:
         while True:
-            async with self._connection() as client:
+            async with self.connection() as client:
                 entries = await client.xrange(self.name, b"(" + position, "+", 200)
             if not entries:
                 return
@@ -203,27 +230,3 @@ def _position(serial: bytes) -> tuple[int, int]:
 
 def _milliseconds(seconds: float) -> int:
     return max(1, round(seconds * 1000))
-
-
-class RedisKeys(_OnRedis, Keys[Any]):
-    """A key's value is its holder, or empty once it is finished."""
-
-    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
-        found = await self._run(_CLAIM, claims, _milliseconds(self.lease), *[each.holder for each in claims])
-        return [
-            "held" if holder.decode() == claim.holder else "busy" if holder else "finished"
-            for claim, holder in zip(claims, found, strict=True)
-        ]
-
-    async def finish(self, claims: Sequence[Claim]) -> None:
-        await self._run(_FINISH, claims, _milliseconds(self.retention))
-
-    async def drop(self, claims: Sequence[Claim]) -> None:
-        await self._run(_DROP, claims, *[each.holder for each in claims])
-
-    async def _run(self, script: str, claims: Sequence[Claim], *values: object) -> Any:
-        async with self._connection() as client:
-            return await client.eval(script, len(claims), *[f"{self.name}:key:{each.key}" for each in claims], *values)
-
-
-QUEUE, KEYS = RedisQueue, RedisKeys

@@ -3,16 +3,17 @@
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from sqlite3 import Connection
 from typing import Any
 
 import msgspec
 
 from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Counts, Delivery, Keys, Message, Queue, Verdict
-from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, poll
+from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, blocking
+from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.errors import DefinitionError
 
 FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"ULTQ")
@@ -33,31 +34,24 @@ SCHEMA = (
         queue TEXT NOT NULL, key TEXT NOT NULL, holder TEXT, expires REAL NOT NULL,
         PRIMARY KEY (queue, key)) WITHOUT ROWID""",
     "CREATE INDEX IF NOT EXISTS ultra_keys_by_expiry ON ultra_keys (expires)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
 )
 
 _MESSAGE = "serial, CAST(coalesce(id, serial) AS TEXT), CAST(headers AS BLOB), CAST(body AS BLOB)"
 _OF_QUEUE = "FROM ultra_messages LEFT JOIN ultra_leases USING (serial) WHERE queue = ?"
 _FREE = f"{_OF_QUEUE} AND (expires IS NULL OR expires <= ?)"
 _LISTED = "serial IN (SELECT value FROM json_each(?))"
+_HOLD_UNTIL = f"UPDATE ultra_leases SET expires = ? WHERE holder = ? AND {_LISTED}"
 
 _read_headers = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class _InFile(OnDisk):
-    def _open(self, closing: ExitStack) -> Connection:
+    def open_files(self, closing: ExitStack) -> None:
         os.makedirs(os.path.dirname(self.address.path), exist_ok=True)
-        db = sqlite3.connect(self.address.path, timeout=BUSY_SECONDS, isolation_level=None)
+        self._db = db = sqlite3.connect(self.address.path, timeout=BUSY_SECONDS, isolation_level=None)
         closing.callback(db.close)
-        if self._format(db) == 0:
-            with _writing(db):
-                for statement in SCHEMA:
-                    db.execute(statement)
-                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {FORMAT}")
-        _use_wal(db)
-        return db
-
-    def _format(self, db: Connection) -> int:
         owner, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
         if owner != APPLICATION_ID and (owner or version):
             raise BrokerError(f"{self.address}: another program keeps its version in this file; name a new file")
@@ -66,10 +60,31 @@ class _InFile(OnDisk):
                 f"{self.address}: the file has format version {version}, and this release reads up to {FORMAT}; "
                 "upgrade ultra-asgi"
             )
-        return int(version)
+        if version == 0:
+            with self._writing(durable=True):
+                for statement in SCHEMA:
+                    db.execute(statement)
+        _use_wal(db)
+
+    @contextmanager
+    def _writing(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        """A write that is not `durable` survives a crash but may not survive a power cut."""
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield self._db
+
+    @blocking
+    def _write(self, statement: str, rows: Sequence[Sequence[Any]], durable: bool = False) -> None:
+        with self._writing(durable) as db:
+            db.executemany(statement, rows)
+
+    @blocking
+    def _read(self, statement: str, *values: object) -> list[Any]:
+        return self._db.execute(statement, values).fetchall()
 
 
-def _use_wal(db: Connection) -> None:
+def _use_wal(db: sqlite3.Connection) -> None:
     # SQLite does not wait for the lock that this needs, and processes that start together all want it.
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
@@ -82,48 +97,64 @@ def _use_wal(db: Connection) -> None:
             time.sleep(0.01)
 
 
-@contextmanager
-def _writing(db: Connection, durable: bool = True) -> Iterator[None]:
-    """A write that is not `durable` survives a crash but may not survive a power cut."""
-    db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
-
-
-def _write_rows(db: Connection, statement: str, rows: Iterable[Sequence[Any]], durable: bool) -> None:
-    with _writing(db, durable):
-        db.executemany(statement, rows)
-
-
-def _rows(db: Connection, statement: str, values: Sequence[Any]) -> list[Any]:
-    return db.execute(statement, values).fetchall()
-
-
 def _serials(deliveries: Sequence[Delivery]) -> str:
     return jsonio.encode([each.serial for each in deliveries]).decode()
 
 
+class SqliteKeys(_InFile, Keys[Any]):
+    """A key without a holder is finished."""
+
+    @blocking
+    def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
+        verdicts = []
+        with self._writing() as db:
+            now = time.time()
+            db.execute("DELETE FROM ultra_keys WHERE expires <= ?", (now,))
+            for claim in claims:
+                [(holder,)] = db.execute(
+                    "INSERT INTO ultra_keys VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                    "SET expires = iif(holder = excluded.holder, excluded.expires, expires) RETURNING holder",
+                    (self.name, claim.key, claim.holder, now + self.lease),
+                )
+                verdicts.append(claim.verdict(holder))
+        return verdicts
+
+    async def finish(self, claims: Sequence[Claim]) -> None:
+        rows = [(self.name, each.key, time.time() + self.retention) for each in claims]
+        await self._write("REPLACE INTO ultra_keys VALUES (?, ?, NULL, ?)", rows, durable=True)
+
+    async def drop(self, claims: Sequence[Claim]) -> None:
+        rows = [(self.name, each.key, each.holder) for each in claims]
+        await self._write("DELETE FROM ultra_keys WHERE queue = ? AND key = ? AND holder = ?", rows)
+
+
+@broker("sqlite", "sqlite3")
 class SqliteQueue(_InFile, Queue[Any]):
+    key_store = SqliteKeys
+
+    @staticmethod
+    def local_path(rest: str) -> str:
+        if not rest.startswith("/") or rest in ("/", "/:memory:") or "?" in rest:
+            raise DefinitionError("name a file, as in sqlite:///relative.db or sqlite:////absolute.db, without options")
+        return rest[1:]
+
     async def put(self, messages: Sequence[Message]) -> None:
         rows = [(self.name, each.id, jsonio.encode(each.headers).decode(), each.body) for each in messages]
-        statement = "INSERT INTO ultra_messages (queue, id, headers, body) VALUES (?, ?, ?, ?)"
-        await self._call(_write_rows, statement, rows, True)
+        await self._write("INSERT INTO ultra_messages (queue, id, headers, body) VALUES (?, ?, ?, ?)", rows, True)
 
-    async def take(self, limit: int, wait: float) -> list[Delivery]:
-        return await poll(lambda: self._call(self._take, limit), wait)
-
-    def _take(self, db: Connection, limit: int) -> list[Delivery]:
-        if not _rows(db, f"SELECT 1 {_FREE} LIMIT 1", (self.name, time.time())):
+    @blocking
+    def take(self, limit: int, wait: float) -> list[Delivery]:
+        if not self._db.execute(f"SELECT 1 {_FREE} LIMIT 1", (self.name, time.time())).fetchall():
             return []  # An idle consumer takes no write lock.
         taken, size = [], 0
-        with _writing(db, durable=False):
+        with self._writing() as db:
             now = time.time()
             statement = f"SELECT {_MESSAGE}, holder, note {_FREE} ORDER BY serial LIMIT ?"
             with closing(db.execute(statement, (self.name, now, limit))) as rows:
                 for serial, id, headers, body, holder, note in rows:
                     taken.append(Delivery(id, _read_headers(headers), body, serial, None, holder is not None, note))
-                    if (size := size + len(body)) > MAX_TAKE_BYTES:
+                    size += len(body)
+                    if size > MAX_TAKE_BYTES:
                         break
             db.execute(
                 "INSERT INTO ultra_leases (serial, holder, expires) SELECT value, ?, ? FROM json_each(?) WHERE true "
@@ -132,70 +163,32 @@ class SqliteQueue(_InFile, Queue[Any]):
             )
         return taken
 
-    async def ack(self, deliveries: Sequence[Delivery]) -> None:
-        await self._call(self._delete, _serials(deliveries))
-
-    @staticmethod
-    def _delete(db: Connection, serials: str) -> None:
-        with _writing(db, durable=False):
+    @blocking
+    def ack(self, deliveries: Sequence[Delivery]) -> None:
+        serials = _serials(deliveries)
+        with self._writing() as db:
             db.execute(f"DELETE FROM ultra_messages WHERE {_LISTED}", (serials,))
             db.execute(f"DELETE FROM ultra_leases WHERE {_LISTED}", (serials,))
 
     async def note(self, deliveries: Sequence[Delivery]) -> None:
         rows = [(each.note, each.serial) for each in deliveries]
-        await self._call(_write_rows, "UPDATE ultra_leases SET note = ? WHERE serial = ?", rows, False)
+        await self._write("UPDATE ultra_leases SET note = ? WHERE serial = ?", rows)
 
     async def renew(self, deliveries: Sequence[Delivery]) -> None:
-        await self._hold_until(deliveries, time.time() + self.lease)
+        await self._write(_HOLD_UNTIL, [(time.time() + self.lease, self.holder, _serials(deliveries))])
 
     async def release(self, deliveries: Sequence[Delivery]) -> None:
-        await self._hold_until(deliveries, 0)
-
-    async def _hold_until(self, deliveries: Sequence[Delivery], expires: float) -> None:
-        statement = f"UPDATE ultra_leases SET expires = ? WHERE holder = ? AND {_LISTED}"
-        await self._call(_write_rows, statement, [(expires, self.holder, _serials(deliveries))], False)
+        await self._write(_HOLD_UNTIL, [(0, self.holder, _serials(deliveries))])
 
     async def count(self) -> Counts:
         statement = f"SELECT count(*), count(*) FILTER (WHERE expires > ?) {_OF_QUEUE}"
-        [(total, held)] = await self._call(_rows, statement, (time.time(), self.name))
+        [(total, held)] = await self._read(statement, time.time(), self.name)
         return Counts(total - held, held)
 
     async def browse(self) -> AsyncIterator[Message]:
         statement = f"SELECT {_MESSAGE} FROM ultra_messages WHERE queue = ? AND serial > ? ORDER BY serial LIMIT 100"
         after = 0
-        while rows := await self._call(_rows, statement, (self.name, after)):
+        while rows := await self._read(statement, self.name, after):
             for _, id, headers, body in rows:
                 yield Message(id, _read_headers(headers), body)
             after = rows[-1][0]
-
-
-class SqliteKeys(_InFile, Keys[Any]):
-    """A key without a holder is finished."""
-
-    async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
-        return await self._call(self._claim, claims)
-
-    def _claim(self, db: Connection, claims: Sequence[Claim]) -> list[Verdict]:
-        verdicts: list[Verdict] = []
-        with _writing(db, durable=False):
-            now = time.time()
-            db.execute("DELETE FROM ultra_keys WHERE expires <= ?", (now,))
-            for key, holder in claims:
-                [(found,)] = db.execute(
-                    "INSERT INTO ultra_keys VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
-                    "SET expires = iif(holder = excluded.holder, excluded.expires, expires) RETURNING holder",
-                    (self.name, key, holder, now + self.lease),
-                )
-                verdicts.append("held" if found == holder else "finished" if found is None else "busy")
-        return verdicts
-
-    async def finish(self, claims: Sequence[Claim]) -> None:
-        rows = [(self.name, each.key, time.time() + self.retention) for each in claims]
-        await self._call(_write_rows, "REPLACE INTO ultra_keys VALUES (?, ?, NULL, ?)", rows, True)
-
-    async def drop(self, claims: Sequence[Claim]) -> None:
-        statement = "DELETE FROM ultra_keys WHERE queue = ? AND key = ? AND holder = ?"
-        await self._call(_write_rows, statement, [(self.name, *each) for each in claims], False)
-
-
-QUEUE, KEYS = SqliteQueue, SqliteKeys

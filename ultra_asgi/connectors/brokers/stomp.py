@@ -12,10 +12,14 @@ from itertools import count
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-import stompman
-
-from ultra_asgi.connectors.brokers.contract import ID_HEADER, SWEEP, Counts, Message, text_headers
+from ultra_asgi.connectors.brokers.contract import SWEEP, Counts, Message
+from ultra_asgi.connectors.brokers.documents import ID_HEADER, text_headers
 from ultra_asgi.connectors.brokers.pushed import PushedQueue, Session
+from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.errors import needs_extra
+
+with needs_extra("stomp"):
+    import stompman
 
 _FOR_DELIVERY = {"ack", "browser", "message-id", "original-destination", "redelivered", "subscription", "timestamp"}
 _FOR_SENDING = {"destination", "destination-type", "expires", "persistent", "priority", "receipt", "transaction"}
@@ -213,8 +217,11 @@ class _Census:
         return min(held, most)
 
 
+@broker("stomp", "stomp+ssl", "stomps")
 class StompQueue(PushedQueue[_Session]):
-    async def _connect(self, closing: AsyncExitStack) -> _Session:
+    name_prefix = "/queue/"
+
+    async def connect(self, closing: AsyncExitStack) -> _Session:
         session, side = await _log_in(self, closing), await closing.enter_async_context(AsyncExitStack())
 
         async def answer_census() -> None:
@@ -226,12 +233,12 @@ class StompQueue(PushedQueue[_Session]):
         return session
 
     async def length(self) -> int:
-        async with self._connection() as session:
+        async with self.connection() as session:
             return sum([len(await session.look(name)) for name in (self.name, session.retry_name)])
 
     async def count(self) -> Counts:
         total = await self.length()
-        async with self._connection() as session:
+        async with self.connection() as session:
             held = min(len(session.held), total)
             if held < total and session.is_classic:
                 with suppress(OSError):
@@ -240,10 +247,7 @@ class StompQueue(PushedQueue[_Session]):
         return Counts(total - held, held)
 
     async def browse(self) -> AsyncIterator[Message]:
-        async with self._connection() as session:
+        async with self.connection() as session:
             found = await session.look(self.name)
         for each in found:
             yield each
-
-
-QUEUE = StompQueue

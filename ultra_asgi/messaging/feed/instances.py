@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 
 from ultra_asgi.errors import UltraError
 from ultra_asgi.messaging.feed.worker import Worker
-from ultra_asgi.messaging.process import obey, stop_signals
+from ultra_asgi.messaging.process import on_stop_signals
 
 logger = logging.getLogger("ultra_asgi")
 
@@ -22,7 +22,8 @@ MAX_PAUSE = 1.0
 async def work_until_stopped(workers: Sequence[Worker]) -> None:
     """SIGTERM or SIGINT lets the requests that were taken end, and a second one cancels them."""
     async with AsyncExitStack() as stack:
-        asked, hurried = stack.enter_context(stop_signals())
+        asked, hurried = asyncio.Event(), asyncio.Event()
+        stack.enter_context(on_stop_signals(asked.set, hurried.set))
         for worker in workers:
             await worker.open()
             stack.push_async_callback(worker.stop)
@@ -38,7 +39,6 @@ async def work_until_stopped(workers: Sequence[Worker]) -> None:
             await _first_of(asked.wait(), asyncio.get_running_loop().sock_recv(supervisor, 1))
         else:
             await asked.wait()
-        logger.info("stopping once the requests that were taken have ended")
         await _first_of(hurried.wait(), asyncio.gather(*(worker.drain() for worker in workers)))
 
 
@@ -62,10 +62,8 @@ class Supervisor:
         self._has_given_up = False
 
     async def run(self) -> None:
-        with stop_signals() as signals:
-            listener = asyncio.create_task(obey(signals, self._stop, self._kill))
+        with on_stop_signals(self._stop, self._kill):
             await asyncio.gather(*(self._keep_one() for _ in range(self._instances)))
-            listener.cancel()
         if self._has_given_up:
             raise UltraError(f"gave up after {self._max_failures} failed starts in a row")
 

@@ -16,7 +16,7 @@ from nats.aio.msg import Msg
 from nats.js.errors import ServiceUnavailableError
 
 from ultra_asgi.connectors.brokers.address import Address
-from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable
+from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable, describe_failure
 from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, UNANSWERED, connect, disconnect
 from ultra_asgi.messaging.feed.backlog import Backlog, Position
 from ultra_asgi.messaging.feed.frames import TICK, Frame, decode_batch, encode
@@ -96,7 +96,7 @@ class Line(ABC):
             if isinstance(error, ServiceUnavailableError) and not error.err_code:
                 raise BrokerError(f"{self.address}: {NO_JETSTREAM}") from None
             kind = Unreachable if isinstance(error, OSError) else BrokerError
-            raise kind(f"{self.address}: {self.address.scrub(str(error)) or 'no answer'}") from None
+            raise kind(describe_failure(self.address, error)) from None
         if self.is_up:
             self._lost.clear()
         for chore in (self._write(), self._tick(), self._stay_connected()):
@@ -149,7 +149,7 @@ class Line(ABC):
                 try:
                     await self._connect()
                 except Exception as error:
-                    logger.debug("feed %s: %s", self.name, self.address.scrub(repr(error)))
+                    logger.debug("feed %s: %s", self.name, describe_failure(self.address, error))
                     await asyncio.sleep(RETRY_SECONDS)
             self._lost.clear()
             logger.info("feed %s: connected to %s again", self.name, self.address)

@@ -11,6 +11,7 @@ from time import monotonic
 import msgspec
 from nats.aio.msg import Msg
 
+from ultra_asgi._runtime.own_loop import in_own_thread
 from ultra_asgi._runtime.threads import MIN_DRAIN_SECONDS
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.nats_connection import UNANSWERED
@@ -38,7 +39,6 @@ from ultra_asgi.messaging.feed.job import Job
 from ultra_asgi.messaging.feed.line import Line
 from ultra_asgi.messaging.feed.pulse import Pulse
 from ultra_asgi.messaging.feed.served import served
-from ultra_asgi.messaging.process import in_own_thread
 from ultra_asgi.serving.task import UltraTask
 
 logger = logging.getLogger("ultra_asgi")

@@ -9,118 +9,103 @@ from typing import Any, TypeVar
 
 from ultra_asgi.connectors.brokers.batching import MAX_BATCH, Batcher
 from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Connected, Delivery, Keys, Queue, Verdict
-from ultra_asgi.connectors.brokers.registry import keys_type, queue_type
-from ultra_asgi.messaging.dead_letters import DeadLetter, DeadLetters
-from ultra_asgi.messaging.jobs import Job, State
-from ultra_asgi.steps.queues import Source
+from ultra_asgi.steps.contract.trigger import Runner
+from ultra_asgi.steps.queues.schedule import Job
 
 T = TypeVar("T")
-R = TypeVar("R")
 S = TypeVar("S", bound=Connected[Any])
 
 GRACE = 5.0
 """Seconds for which a consumer that is stopping waits for a broker that is away."""
 
-logger = logging.getLogger("ultra_asgi")
 
+class LeaseTable:
+    """Its writes go to the broker in batches, and each is tried again until the broker is back."""
 
-async def _renew(queue: Queue[Any], jobs: list[Job]) -> None:
-    await queue.renew([job.delivery for job in jobs])
-
-
-class Holding:
-    def __init__(self, source: Source, on_progress: Callable[[], None]) -> None:
-        settings, address, name, store = source
-        self.queue = queue_type(address)(address, name, settings.lease, 2 * settings.max_in_flight)
-        self.keys: Keys[Any] | None = None
-        if store is not None:
-            self.keys = keys = keys_type(store)(store, name, settings.lease, settings.retention)
-            self._claims, self._finishes = self._batcher(keys.claim), self._batcher(keys.finish)
-            self._drops = self._batcher(keys.drop)
-        self.dead_letters = DeadLetters(self.queue)
+    def __init__(self, queue: Queue[Any], keys: Keys[Any] | None, runner: Runner, progress: asyncio.Event) -> None:
+        self.queue = queue
         self.jobs: dict[Hashable, Job] = {}
         self.size = 0
         """Bytes in the bodies of `jobs`."""
-        self.done: list[Delivery] = []
-        """What is still to be acknowledged."""
-        self.claims: set[Claim] = set()
-        self._notes = self._batcher(self.queue.note)
+        self.unacknowledged: list[Delivery] = []
+        self._dead_queue = queue.dead_letters()
+        self.dead_letters = self._batcher(self._dead_queue.put)
+        self.notes = self._batcher(queue.note)
+        self._keys = keys
+        self._held_keys: set[Claim] = set()
+        if keys is not None:
+            self._claims, self._finishes, self._drops = map(self._batcher, (keys.claim, keys.finish, keys.drop))
         self._acking: asyncio.Task[None] | None = None
-        self._on_progress = on_progress
-        self._insists = True
+        self._runner = runner
+        self._progress = progress
         self._quiet_until = 0.0
 
     async def open(self) -> None:
-        if self.keys is not None:
-            await self.keys.__aenter__()
+        if self._keys is not None:
+            await self._keys.__aenter__()
         await self.queue.start_taking()
 
     async def aclose(self) -> None:
         if self._acking is not None:
             self._acking.cancel()
         await self.queue.aclose()
-        await self.dead_letters.aclose()
-        if self.keys is not None:
-            await self.keys.aclose()
+        await self._dead_queue.aclose()
+        if self._keys is not None:
+            await self._keys.aclose()
 
-    def report(self, error: BrokerError) -> None:
+    def log(self, level: int, text: str, error: BaseException | None = None) -> None:
+        self._runner.secrets.log(level, f"queue {self.queue.name}: {text}", error)
+
+    def report_outage(self, error: BrokerError) -> None:
         if monotonic() > self._quiet_until:
             self._quiet_until = monotonic() + 10
-            logger.warning("queue %s: %s; trying again", self.queue.name, error)
+            self.log(logging.WARNING, f"{error}; trying again")
 
-    def stop_insisting(self) -> None:
-        self._insists = False
-
-    async def _insist(self, call: Callable[[T], Awaitable[R]], argument: T) -> R:
-        began, pause = monotonic(), 0.05
+    async def _keep_trying(self, call: Callable[[list[T]], Awaitable[Any]], items: list[T]) -> Any:
+        began, pause = monotonic(), 0.1
         while True:
             try:
-                return await call(argument)
+                return await call(items)
             except BrokerError as error:
-                if not (self._insists or monotonic() < began + GRACE):
+                if self._runner.stopping.is_set() and monotonic() > began + GRACE:
                     raise
-                self.report(error)
-            await asyncio.sleep(pause := min(2 * pause, 1))
+                self.report_outage(error)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 1)
 
-    def _batcher(self, call: Callable[[list[T]], Awaitable[Sequence[Any] | None]]) -> Batcher[T]:
-        return Batcher(lambda items: self._insist(call, items))
-
-    async def note(self, job: Job, state: State) -> None:
-        await self._notes.submit(job.write_note(state))
-
-    async def bury(self, letter: DeadLetter) -> None:
-        await self._insist(self.dead_letters.add, letter)
+    def _batcher(self, call: Callable[[Sequence[T]], Awaitable[Any]]) -> Batcher[T]:
+        return Batcher(lambda items: self._keep_trying(call, items))
 
     async def claim(self, claim: Claim) -> Verdict:
         verdict: Verdict = await self._claims.submit(claim)
         if verdict == "held":
-            self.claims.add(claim)
+            self._held_keys.add(claim)
         return verdict
 
     async def end_claim(self, claim: Claim | None, finished: bool) -> None:
-        if claim in self.claims:
+        if claim in self._held_keys:
             if finished:
                 await self._finishes.submit(claim)
-            self.claims.discard(claim)
+            self._held_keys.discard(claim)
             if not finished:
                 await self._drops.submit(claim)
 
     def ack(self, delivery: Delivery) -> None:
-        self.done.append(delivery)
+        self.unacknowledged.append(delivery)
         if self._acking is None:
             self._acking = asyncio.create_task(self._send_acks())
 
     async def _send_acks(self) -> None:
         try:
-            while batch := self.done[: 4 * MAX_BATCH]:
-                await self._insist(self.queue.ack, batch)
-                del self.done[: len(batch)]
+            while batch := self.unacknowledged[: 4 * MAX_BATCH]:
+                await self._keep_trying(self.queue.ack, batch)
+                del self.unacknowledged[: len(batch)]
                 for each in batch:
                     del self.jobs[each.serial]
                     self.size -= len(each.body)
-                self._on_progress()
+                self._progress.set()
         except BrokerError as error:
-            logger.warning("queue %s: %s; %d finished messages will come again", self.queue.name, error, len(self.done))
+            self.log(logging.WARNING, f"{error}; {len(self.unacknowledged)} finished messages will come again")
         finally:
             self._acking = None
 
@@ -131,8 +116,10 @@ class Holding:
     async def keep_leases(self) -> None:
         """Safe in another thread: it has its own connections, and copies what is held in one step."""
         renewals = [self._every_third_lease(self.queue, _renew, self.jobs.values())]
-        if self.keys is not None:
-            renewals.append(self._every_third_lease(self.keys, lambda keys, claims: keys.claim(claims), self.claims))
+        if self._keys is not None:
+            renewals.append(
+                self._every_third_lease(self._keys, lambda keys, claims: keys.claim(claims), self._held_keys)
+            )
         await asyncio.gather(*renewals)
 
     async def _every_third_lease(
@@ -142,28 +129,32 @@ class Holding:
         await asyncio.sleep(period)
         while True:
             try:
-                async with aclosing(store.twin()) as twin:
+                async with aclosing(store.for_another_loop()) as own:
                     while True:
                         if items := list(held):
-                            await renew(twin, items)
+                            await renew(own, items)
                         await asyncio.sleep(period)
             except BrokerError as error:
-                self.report(error)
+                self.report_outage(error)
                 await asyncio.sleep(min(period, 0.5))
 
     async def give_back(self) -> None:
         """Free what has not ended, each with a note, so that the next consumer does not take it for a crash."""
         await self.acks_sent()
-        if self.done:
+        if self.unacknowledged:
             return
         try:
             if left := [job for job in self.jobs.values() if not job.delivery.lost]:
                 # A message that was never started since its last crash is still under suspicion.
-                notes = [job.write_note("waiting") for job in left if job.death is None and not job.alone]
+                notes = [job.noted() for job in left if job.dead_letter is None and not job.alone]
                 for start in range(0, len(notes), MAX_BATCH):
                     await self.queue.note(notes[start : start + MAX_BATCH])
                 await self.queue.release([job.delivery for job in left])
-            if self.keys is not None and self.claims:
-                await self.keys.drop(list(self.claims))
+            if self._keys is not None and self._held_keys:
+                await self._keys.drop(list(self._held_keys))
         except BrokerError as error:
-            logger.warning("queue %s: %s; what was held returns when its lease ends", self.queue.name, error)
+            self.log(logging.WARNING, f"{error}; what was held returns when its lease ends")
+
+
+async def _renew(queue: Queue[Any], jobs: list[Job]) -> None:
+    await queue.renew([job.delivery for job in jobs])

@@ -1,0 +1,119 @@
+"""Messages that could not be processed, kept in a queue of their own beside the one that they came from.
+
+A dead letter is stored as one line of JSON, a newline, and the original body. Every later release must read that.
+"""
+
+from base64 import b64encode
+from collections.abc import AsyncGenerator
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from ultra_asgi import jsonio
+from ultra_asgi.connectors.brokers.contract import BrokerError, Message, Queue
+from ultra_asgi.connectors.brokers.documents import JSON, new_id, to_document
+from ultra_asgi.errors import HTTPError
+
+FORMAT = 1
+CONTENT_TYPE = "application/vnd.ultra.dead-letter"
+MAX_ERROR = 2000
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Record(_Versioned):
+    id: str
+    time: str
+    message_id: str
+    attempts: int
+    step: str | None
+    """`None` where no step reported a failure, as when the process died."""
+    type: str
+    error: str
+    headers: dict[str, Any]
+
+
+class DeadLetter(msgspec.Struct):
+    record: Record
+    body: bytes
+
+    @classmethod
+    def of(cls, message: Message, attempts: int, step: str | None, type: str, error: str) -> "DeadLetter":
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        error = error[:MAX_ERROR].encode(errors="backslashreplace").decode()
+        return cls(
+            Record(FORMAT, new_id(), time, message.id, attempts, step, type, error, message.headers), message.body
+        )
+
+    @classmethod
+    def read(cls, stored: Message) -> "DeadLetter":
+        if stored.headers.get("content-type") != CONTENT_TYPE:
+            # RabbitMQ's users, for one, send rejected messages to a queue of the same name.
+            return cls(Record(FORMAT, stored.id, "", stored.id, 0, None, "", "", stored.headers), stored.body)
+        line, _, body = stored.body.partition(b"\n")
+        try:
+            if (version := msgspec.json.decode(line, type=_Versioned).format) <= FORMAT:
+                return cls(msgspec.json.decode(line, type=Record), body)
+        except msgspec.DecodeError as error:
+            raise BrokerError(f"the dead letter {stored.id} is damaged: {error}") from None
+        raise BrokerError(
+            f"the dead letter {stored.id} has format version {version}, and this release reads up to {FORMAT}; "
+            "upgrade ultra-asgi"
+        )
+
+    def stored(self) -> Message:
+        body = b"%b\n%b" % (jsonio.encode(self.record), self.body)
+        return Message(self.record.id, {"content-type": CONTENT_TYPE}, body)
+
+    @property
+    def message(self) -> Message:
+        """The message as it first arrived."""
+        return Message(self.record.message_id, self.record.headers, self.body)
+
+    def shown(self) -> dict[str, Any]:
+        """Give it as JSON data: the body as text or else in Base64, and its `content` where that is JSON data too."""
+        shown: dict[str, Any] = msgspec.to_builtins(self.record)
+        del shown["format"]
+        try:
+            shown["body"] = self.body.decode()
+        except UnicodeDecodeError:
+            shown["body_base64"] = b64encode(self.body).decode()
+        try:
+            content = to_document(self.message, 1, JSON).get("content", b"")
+        except HTTPError:
+            return shown
+        return shown if isinstance(content, bytes) else shown | {"content": content}
+
+
+class DeadLetters:
+    """The dead letters of `queue`. Close it after use."""
+
+    def __init__(self, queue: Queue[Any]) -> None:
+        self._queue = queue
+        self._dead = queue.dead_letters()
+
+    async def count(self) -> int:
+        return await self._dead.length()
+
+    async def __aiter__(self) -> AsyncGenerator[DeadLetter, None]:
+        async for stored in self._dead.browse():
+            yield DeadLetter.read(stored)
+
+    async def redrive(self) -> int:
+        """Put them back on their queue, to start again at the first attempt. Those that die meanwhile stay."""
+        waiting, moved = await self.count(), 0
+        while moved < waiting and (taken := await self._dead.take(min(500, waiting - moved), 2.0)):
+            try:
+                await self._queue.put_back([DeadLetter.read(each).message for each in taken])
+            except BrokerError:
+                await self._dead.release(taken)
+                raise
+            await self._dead.ack(taken)
+            moved += len(taken)
+        return moved
+
+    async def aclose(self) -> None:
+        await self._dead.aclose()

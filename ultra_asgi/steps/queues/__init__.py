@@ -1,0 +1,146 @@
+"""The kinds that meet a broker: `consume` and `publish`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.batching import Batcher
+from ultra_asgi.connectors.brokers.contract import Message, TooLarge
+from ultra_asgi.connectors.brokers.documents import own_headers, to_message
+from ultra_asgi.connectors.brokers.registry import queue_type
+from ultra_asgi.document import Binary, Document
+from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
+from ultra_asgi.expressions import Expression, to_text
+from ultra_asgi.http.body import MAX_DOCUMENT_BODY, Meter
+from ultra_asgi.observe.hooks import trace_headers
+from ultra_asgi.steps.contract import Action, Setup, step
+from ultra_asgi.steps.contract.trigger import Runner
+from ultra_asgi.steps.contract.triggers import trigger_action
+from ultra_asgi.steps.queues.consumer import Consumer
+from ultra_asgi.steps.queues.settings import ConsumeSettings, QueueSettings, find_broker
+
+
+@step("consume")
+class Consume(ConsumeSettings):
+    """Run the pipeline once for each message of a queue, and acknowledge the message when the run has ended well.
+
+    ```yaml
+    orders:
+      kind: consume
+      url: sqlite:///queue.db
+      queue: orders
+      dedupe_key: $content.id
+    ```
+    """
+
+    is_source = True
+
+    def build(self, setup: Setup) -> Action:
+        address, queue = self.place(setup)
+        try:
+            return trigger_action(QueueTrigger(self, address, queue, self._key_store(address, setup)))
+        except DefinitionError as error:
+            raise DefinitionError(Mistake(str(error), "dedupe_store" if self.dedupe_store else "dedupe_key")) from None
+
+    def _key_store(self, address: Address, setup: Setup) -> Address | None:
+        if self.dedupe_key is None:
+            if self.dedupe_store is not None:
+                raise DefinitionError("`dedupe_store` does nothing without `dedupe_key`")
+            return None
+        store = find_broker(setup.text(self.dedupe_store), setup) if self.dedupe_store else address
+        if queue_type(store).key_store is None:
+            raise DefinitionError(f"{store.scheme}:// cannot hold keys; set `dedupe_store`, as to sqlite:///keys.db")
+        return store
+
+
+@dataclass(frozen=True)
+class QueueTrigger:
+    """The trigger of a `consume` step: its settings, with their names resolved."""
+
+    settings: ConsumeSettings
+    address: Address
+    queue: str
+    key_store: Address | None
+
+    def __call__(self, runner: Runner) -> Consumer:
+        settings, store = self.settings, self.key_store
+        queue = queue_type(self.address)(self.address, self.queue, settings.lease, 2 * settings.max_in_flight)
+        keys = None
+        if store and (keys_type := queue_type(store).key_store):
+            keys = keys_type(store, self.queue, settings.lease, settings.retention)
+        return Consumer(runner, settings, queue, keys)
+
+
+Source = Any  # What `ultra replay` calls a `QueueTrigger`.
+
+
+@step("publish")
+class Publish(QueueSettings):
+    """Put a message on a queue, wait until the broker has confirmed it, and pass the document on.
+
+    A document's `content` is the body, and its other fields are headers unless it is a request. A document without
+    `content` is the body itself.
+
+    ```yaml
+    enqueue:
+      kind: publish
+      url: sqlite:///queue.db
+      queue: orders
+    ```
+    """
+
+    content: Annotated[Expression | None, Meta(description="The body, instead of the document's own.")] = None
+    headers: Annotated[dict[str, Expression], Meta(description="More headers: a name and an expression.")] = {}
+    message_id: Annotated[Expression | None, Meta(description="The message's id. By default, a new one.")] = None
+
+    def build(self, setup: Setup) -> Action:
+        sender = setup.resource(partial(_Sender, *self.place(setup)))
+
+        async def publish(document: Document, params: Mapping[str, Any]) -> Document:
+            if isinstance(document, Binary):
+                meter = Meter(MAX_DOCUMENT_BODY)
+                document = {**document.header, "content": b"".join([meter.count(chunk) async for chunk in document])}
+            try:
+                await (await sender.get()).submit(self._message(document, params))
+            except TooLarge as error:  # No retry can mend it.
+                raise HTTPError(413, str(error)) from None
+            return document
+
+        return Action(
+            publish,
+            mode="async",
+            second="params",
+            takes="any",
+            mutates=False,
+            shares="input",
+            means="reply",
+            span_kind="PRODUCER",
+        )
+
+    def _message(self, document: Document, params: Mapping[str, Any]) -> Message:
+        content, headers = document, {}
+        if isinstance(document, Mapping) and "content" in document:
+            content, headers = document["content"], own_headers(document)
+        if self.content is not None and (chosen := self.content.evaluate(document, params)) is not content:
+            content, headers = chosen, {}
+        headers |= trace_headers()
+        headers |= {name: value.evaluate(document, params) for name, value in self.headers.items()}
+        id = None if self.message_id is None else self.message_id.evaluate(document, params)
+        return to_message(content, headers, None if id is None else to_text(id))
+
+
+class _Sender:
+    """It is no generator, since the collector would close that from any thread, and it may have to use a thread."""
+
+    def __init__(self, address: Address, name: str) -> None:
+        self._queue = queue_type(address)(address, name)
+
+    async def __aenter__(self) -> Batcher[Message]:
+        return Batcher((await self._queue.__aenter__()).put)
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._queue.aclose()

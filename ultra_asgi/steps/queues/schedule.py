@@ -1,0 +1,172 @@
+"""Decide which held message runs when: within the limit, in order by key, after its delay, or alone."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable
+from contextvars import copy_context
+from time import monotonic
+
+import msgspec
+
+from ultra_asgi.connectors.brokers.contract import Claim, Delivery
+from ultra_asgi.connectors.brokers.dead_letters import DeadLetter
+from ultra_asgi.steps.contract.trigger import Runner
+
+TURN = 0.002
+"""Seconds for which runs that never wait may keep the event loop."""
+
+
+class Note(msgspec.Struct, omit_defaults=True):
+    """What a message's next consumer needs to carry on. Later releases must read this, and may only add fields."""
+
+    attempts: int
+    state: str = "waiting"
+    """Or `running`, or `alone`."""
+    due: float = 0.0
+
+
+class Job(msgspec.Struct, eq=False, gc=False):
+    """A held message on its way through its attempts."""
+
+    delivery: Delivery
+    attempts: int = 0
+    """How many have begun."""
+    due: float = 0.0
+    """On the wall clock, since another process may read it."""
+    alone: bool = False
+    """Whether its next attempt must have the process to itself, to show whether it is what kills it."""
+    dead_letter: DeadLetter | None = None
+    """Set where it is to become this without another run."""
+    order_key: Hashable = None
+    claim: Claim | None = None
+
+    def noted(self, is_starting: bool = False) -> Delivery:
+        """Give the delivery with a note that says that it waits, or that its next attempt begins."""
+        note = Note(self.attempts, due=self.due)
+        if is_starting:
+            note.attempts += 1
+            note.state = "alone" if self.alone else "running"
+        self.delivery.note = msgspec.json.encode(note).decode()
+        return self.delivery
+
+
+def resume(delivery: Delivery, allowed: int) -> Job:
+    """Carry on where the message's last holder left off. It has `allowed` attempts in all."""
+    try:
+        note = msgspec.json.decode(delivery.note or "", type=Note)
+    except (msgspec.DecodeError, TypeError):  # A first attempt leaves no note.
+        return Job(delivery, attempts=1, alone=allowed <= 2)
+    if note.state == "waiting":
+        return Job(delivery, note.attempts, note.due)
+    if not delivery.returned:  # It reached us instead of the consumer that was about to run it.
+        return Job(delivery, note.attempts - 1, alone=note.state == "alone")
+    job = Job(delivery, note.attempts, alone=True)
+    if note.state == "alone" and note.attempts >= allowed:
+        reason = "the consumer's process ended, or lost its lease, while it ran this message"
+        job.alone = False
+        job.dead_letter = DeadLetter.of(delivery, note.attempts, None, "ProcessDied", reason)
+    return job
+
+
+class Schedule:
+    """Calls `work` for each job, which must then `park` the job or `finish` it.
+
+    Each call has a task and context variables of its own, unless the pipeline is pure and so cannot tell.
+    """
+
+    def __init__(self, work: Callable[[Job], Awaitable[None]], limit: int, runner: Runner) -> None:
+        self.ready: deque[Job] = deque()
+        self.parked: dict[Job, asyncio.TimerHandle] = {}
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.starting = 0
+        """How many of the tasks have not taken a job yet."""
+        self.behind = 0
+        """How many jobs wait behind another of their key."""
+        self.progress = asyncio.Event()
+        """Set whenever there may be room for more jobs."""
+        self._followers: dict[Hashable, deque[Job]] = {}
+        self._work = work
+        self._limit = limit
+        self._runner = runner
+        self._loop = asyncio.get_running_loop()
+        self._variables = copy_context()
+        self._is_turn_due = self._one_is_alone = False
+        self._turn_ends = 0.0
+
+    def add(self, job: Job) -> None:
+        """Call `dispatch` after adding jobs."""
+        if job.order_key is not None:
+            if job.order_key in self._followers:
+                self._followers[job.order_key].append(job)
+                self.behind += 1
+                return
+            self._followers[job.order_key] = deque()
+        self._make_ready(job)
+
+    def _make_ready(self, job: Job) -> None:
+        if job.due and job.due > time.time():
+            self.park(job, job.due - time.time())
+        else:
+            self.ready.append(job)
+
+    def park(self, job: Job, seconds: float) -> None:
+        """Let `job` wait without a slot. The later jobs of its key stay behind it."""
+        self.parked[job] = self._loop.call_later(seconds, self._unpark, job)
+
+    def _unpark(self, job: Job) -> None:
+        del self.parked[job]
+        self.ready.append(job)
+        self.dispatch()
+
+    def finish(self, job: Job) -> None:
+        if job.order_key is None:
+            return
+        if followers := self._followers[job.order_key]:
+            self.behind -= 1
+            self._make_ready(followers.popleft())
+        else:
+            del self._followers[job.order_key]
+
+    @property
+    def load(self) -> int:
+        """How many jobs run or are ready to."""
+        return len(self.ready) + len(self.tasks) - self.starting
+
+    def is_idle_for(self, seconds: float) -> bool:
+        horizon = self._loop.time() + seconds
+        return not (self.ready or self.tasks or any(timer.when() <= horizon for timer in self.parked.values()))
+
+    def dispatch(self) -> None:
+        """Fill the free slots at the event loop's next turn, once for all the runs that end in this one."""
+        if not self._is_turn_due:
+            self._is_turn_due = True
+            self._loop.call_soon(self._start_turn)
+
+    def _start_turn(self) -> None:
+        self._is_turn_due, self._turn_ends = False, 0.0
+        self.progress.set()
+        if not self.ready or self._one_is_alone or self._runner.stopping.is_set():
+            return
+        free = (1 if self.ready[0].alone else self._limit) - len(self.tasks)
+        for _ in range(min(free, len(self.ready))):
+            self.starting += 1
+            self.tasks.add(self._loop.create_task(self._take_job(), context=self._variables.copy()))
+
+    async def _take_job(self) -> None:
+        """Do the next job. Where the tasks before this one have used up the turn, leave it for the next."""
+        self.starting -= 1
+        self._turn_ends = self._turn_ends or monotonic() + TURN
+        try:
+            while self.ready and monotonic() < self._turn_ends and not self._runner.stopping.is_set():
+                if self._one_is_alone or (self.ready[0].alone and len(self.tasks) > 1):
+                    break
+                job = self.ready.popleft()
+                self._one_is_alone = job.alone
+                await self._work(job)
+                self._one_is_alone = False
+                if not self._runner.is_pure:
+                    break
+        finally:
+            self.tasks.discard(asyncio.current_task(self._loop))
+            self.dispatch()
