@@ -13,17 +13,17 @@ def _row(entry):
     name, *others = entry.names
     result = f"bytes `{entry.result.hex()}`" if isinstance(entry.result, bytes) else ""
     result = result or ("varies" if entry.varies else f"`{json.dumps(entry.result, ensure_ascii=False)}`")
-    notes = [entry.call.__doc__ or "", f"Also `{'`, `'.join(others)}`." if others else ""]
+    notes = [getattr(entry.call, "func", entry.call).__doc__ or "", f"Also `{'`, `'.join(others)}`." if others else ""]
     cells = [f"`{entry.usage(name)}`", f"`{entry.example}`", result, " ".join(notes).strip()]
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def page():
     lines = []
-    for group in dict.fromkeys([*RECEIVERS, "Global", *(entry.group for entry in ENTRIES)]):
+    for group in dict.fromkeys([*RECEIVERS, "Global", *(entry.family.group for entry in ENTRIES)]):
         title = f"{group}: methods" if group in RECEIVERS else f"{group}: functions"
         lines += ["", f"### {title}", "", "| Call | Example | Result | Notes |", "|---|---|---|---|"]
-        lines += sorted((_row(entry) for entry in ENTRIES if entry.group == group), key=str.lower)
+        lines += sorted((_row(entry) for entry in ENTRIES if entry.family.group == group), key=str.lower)
     lines += ["", "### Constants", "", ", ".join(f"`{name}`" for name in CONSTANTS) + ".", ""]
     return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines)
 

@@ -1,5 +1,7 @@
 """What the language does beyond JavaScript, and what it says about an expression."""
 
+import re
+from dataclasses import make_dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from types import MappingProxyType
@@ -8,6 +10,7 @@ import pytest
 
 from ultra_asgi import DefinitionError
 from ultra_asgi.expressions import Expression, ExpressionError, hash_key, quote, sort_key
+from ultra_asgi.redaction import serving
 
 DOCUMENT = {
     "user": {"name": "Ada", "token": "s3cret", "phone": None},
@@ -243,3 +246,58 @@ def test_keys_for_sorting_and_grouping():
     ordered = [None, False, True, -1, 0.5, "10", "9", date(2024, 1, 1), [1], [1, "a"], {"a": 1}]
     assert sorted(ordered[1::2] + ordered[::2], key=sort_key) == ordered
     assert len({hash_key(each) for each in (1, 1.0, Decimal(1), True, "1", [1], [1.0], {"a": [1]})}) == 5
+
+
+REQUEST = {"authorization": "Bearer " + "s3cret-" * 12, "cookie": "id=c00kie-value", "uri": "/a"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "JSON.stringify($)",
+        "JSON.stringify([{all: {...$}}], null, 2)",
+        "JSON.stringify($, ['authorization', 'uri'])",
+        "JSON.stringify($.entries())",
+        "JSON.stringify($.mapKeys((value, name) => name.toUpperCase()))",
+        "JSON.stringify($.mapValues(value => [value]))",
+        "JSON.stringify(_model)",
+        "Object.values($).join()",
+        "$.keys().map(name => $[name]).join()",
+        "jsonPath($, '$[*]').join()",
+        "jsonPath($, '$..*').join()",
+    ],
+)
+def test_a_whole_object_as_text_lacks_the_requests_credentials(source):
+    evaluate = Expression(source).evaluate
+    params = {"model": make_dataclass("Model", REQUEST)(**REQUEST)}
+    assert "s3cret" in evaluate(REQUEST, params)
+    with serving(REQUEST):
+        text = evaluate(REQUEST, params)
+    assert "/a" in text
+    assert not re.search("s3cret|c00kie", text)
+
+
+def test_a_credential_is_read_by_name_and_a_field_that_only_looks_like_one_stays():
+    with serving(REQUEST):
+        assert Expression("[$cookie, $.get('cookie')]").evaluate(REQUEST) == [REQUEST["cookie"]] * 2
+        assert Expression("JSON.stringify($)").evaluate({"authorization": "ok"}) == '{"authorization":"ok"}'
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{[$authorization]: 1, [$cookie]: 2}.missing",
+        "$[$authorization]",
+        "$authorization.missing",
+        "JSON.parse($authorization)",
+        "new RegExp($authorization + '(')",
+        "Iconv.encode('a', $authorization)",
+        "jsonPath($, $authorization + '[')",
+        "Date.now().toLocaleString({timeZone: $authorization})",
+    ],
+)
+def test_a_message_never_quotes_a_credential(source):
+    with serving(REQUEST), pytest.raises(ExpressionError) as caught:
+        Expression(source).evaluate(REQUEST)
+    assert not re.search("s3cret|c00kie", str(caught.value))
+    assert caught.value.__context__ is None

@@ -68,7 +68,7 @@ def test_every_function_takes_any_arguments_without_changing_them():
     values = [*(f"${name}" for name in DOCUMENT), "1e300", "-1", "NaN", "/a/g", "Date.parse(0)", "x => x", "...$list"]
     for entry in ENTRIES:
         for _ in range(30):
-            target = f"({random.choice(values[:-2])})." if entry.group in RECEIVERS else ""
+            target = f"({random.choice(values[:-2])})." if entry.family.group in RECEIVERS else ""
             arguments = ", ".join(random.choices(values, k=random.randint(entry.least, len(entry.parameters))))
             try:
                 Expression(f"{target}{entry.names[0]}({arguments})").evaluate(document)

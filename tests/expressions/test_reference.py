@@ -14,7 +14,7 @@ def test_the_page_is_current():
     assert PAGE.read_text("utf-8") == page(), "run python -m tests.expressions.reference"
 
 
-@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: f"{entry.group}-{entry.names[0]}")
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: f"{entry.family.group}-{entry.names[0]}")
 def test_example(entry):
     expression = Expression(entry.example)
     result = expression.evaluate({})

@@ -1,14 +1,39 @@
-"""A setting's value, compiled."""
+"""A setting's value, compiled to a Python function, and the explanation of that function's failures.
 
-from collections.abc import Mapping
+The generated code checks nothing that it can leave to Python. When it fails, the line number tells which expression
+was running and what it was reading.
+
+The code first written guesses that the operands of arithmetic are numbers, and raises where one is not. An expression
+has no effects, so it is then run again, by code that checks and converts them.
+"""
+
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from threading import Lock
+from traceback import walk_tb
 from typing import Any
 
+from ultra_asgi.document import NOTHING
 from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.expressions import syntax as s
-from ultra_asgi.expressions.compiler.program import Evaluate, Program, mistake
-from ultra_asgi.expressions.limits import MAX_NESTING
+from ultra_asgi.expressions.compiler.nodes import emit
+from ultra_asgi.expressions.compiler.writer import BUILTINS, CodeWriter, MemberRead
+from ultra_asgi.expressions.limits import MAX_NESTING, ExpressionError
+from ultra_asgi.expressions.paths import explain_missing, extend_text, step_text
 from ultra_asgi.settings.conversion import Compiled
+
+Evaluator = Callable[..., Any]
+
+_HEAD_LINES = 3
+_EXPLAIN = ["    except Exception as error:", "        failure = explain(error)", "    raise failure"]
+_RETRY = ["    except Exception:", "        pass", "    return retry(document, params)"]
+_writing = Lock()
+_CAUSES = {
+    TimeoutError: "a regular expression took longer than its limit",
+    OverflowError: "a number or a date is too large",
+    RecursionError: "a value is nested too deeply",
+    UnicodeError: "the text does not fit its encoding",
+}
 
 
 class Expression(Compiled):
@@ -23,15 +48,16 @@ class Expression(Compiled):
         self.null_safe = null_safe
         self.tree = source if isinstance(source, s.Node) else _read(source, "", 0, mistakes)
         try:
-            self._program = program = Program(self.tree, null_safe)
+            self._function = _Function(self.tree, null_safe)
         except DefinitionError as error:
             mistakes += error.mistakes
         if mistakes:
             raise DefinitionError(*mistakes)
-        self.reads = program.reads
+        code = self._function.code
+        self.reads = None if None in code.reads else frozenset(name for name in code.reads if name is not None)
         """The root fields that it reads, or `None` if it uses the whole document."""
-        self.params = program.params
-        self.is_deterministic = not program.varies
+        self.params = frozenset(code.params)
+        self.is_deterministic = not code.varies
         self.is_constant = self.is_deterministic and self.reads == frozenset() and not self.params
 
     def __repr__(self) -> str:
@@ -40,17 +66,17 @@ class Expression(Compiled):
     @property
     def python(self) -> str:
         """The generated code."""
-        return self._program.python
+        return _source(self._function.code)
 
     @cached_property
-    def evaluate(self) -> Evaluate:
+    def evaluate(self) -> Evaluator:
         """The function from `(document, params)` to the value."""
-        return self._program.evaluate
+        return self._function.evaluate
 
     @cached_property
-    def holds(self) -> Evaluate:
+    def holds(self) -> Evaluator:
         """The function from `(document, params)` to whether the value is true."""
-        return Program(self.tree, self.null_safe, as_test=True).evaluate
+        return _Function(self.tree, self.null_safe, as_test=True).evaluate
 
     @property
     def is_escaped(self) -> bool:
@@ -106,7 +132,7 @@ def _read(source: Any, where: str, depth: int, mistakes: list[Mistake]) -> s.Nod
         try:
             return s.Written(source, where, parse(str(source)))
         except s.Unreadable as error:
-            mistakes.append(mistake(source, where, error))
+            mistakes.append(_mistake(source, where, error))
     elif depth > MAX_NESTING:
         raise DefinitionError(f"the value is nested more than {MAX_NESTING} levels deep")
     elif isinstance(source, Mapping):
@@ -122,3 +148,99 @@ def _read(source: Any, where: str, depth: int, mistakes: list[Mistake]) -> s.Nod
     else:
         mistakes.append(Mistake(f"expected an expression, not a Python {type(source).__name__}", where))
     return s.Literal(None)
+
+
+def _mistake(text: str, where: str, error: s.Unreadable) -> Mistake:
+    line, column = text.count("\n", 0, error.at) + 1, error.at - text.rfind("\n", 0, error.at)
+    place = f"line {line}, column {column}" if "\n" in text.strip() else f"column {column}"
+    return Mistake(f"{place} of {s.excerpt(text, error.at)}: {error}", where)
+
+
+class _Function:
+    """Python that gives the value of `tree`, or with `as_test` its truth. Mistakes raise `DefinitionError`."""
+
+    def __init__(self, tree: s.Node, null_safe: bool, as_test: bool = False) -> None:
+        self._tree, self._null_safe, self._as_test = tree, null_safe, as_test
+        self._namespace: dict[str, Any] = {"__builtins__": BUILTINS, "no_params": NOTHING}
+        self._namespace |= {"explain": self._explain, "retry": self._retry}
+        self.code = self._write(may_guess=True)
+
+    @cached_property
+    def evaluate(self) -> Evaluator:
+        return self._define(self.code)
+
+    def _write(self, may_guess: bool) -> CodeWriter:
+        out = CodeWriter(emit, self._null_safe, self._namespace, may_guess)
+        try:
+            value = out.value(self._tree)
+            if not self._as_test:
+                out.line(f"return {out.kept(value)}")
+            else:
+                out.line(f"return {value}" if value.kind is bool else f"return True if {out.truth(value)} else False")
+        except s.Unreadable as error:
+            out.mistakes.append((out.written, error))
+        if out.mistakes:
+            raise DefinitionError(
+                *dict.fromkeys(_mistake(each.text, each.where, error) for each, error in out.mistakes)
+            )
+        return out
+
+    def _define(self, out: CodeWriter) -> Evaluator:
+        self._sites = out.sites
+        defined: dict[str, Evaluator] = {}
+        exec(compile(_source(out), "<expression>", "exec"), self._namespace, defined)
+        return defined["evaluate"]
+
+    def _retry(self, document: Any, params: Any) -> Any:
+        with _writing:
+            checked = self._checked
+        result = checked(document, params)
+        # The guess was wrong, as it will be for every row of a CSV file, so callers get the checked code from now on.
+        self.evaluate.__code__ = checked.__code__
+        return result
+
+    @cached_property
+    def _checked(self) -> Evaluator:
+        return self._define(self._write(may_guess=False))
+
+    def _explain(self, error: Exception) -> ExpressionError:
+        """Make the error to raise in place of `error`, with no link to it, since its message may hold a value."""
+        ours = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals is self._namespace]
+        frame, line = ours[-1]
+        written, read = self._sites[line - _HEAD_LINES - 1]
+        if isinstance(error, ExpressionError | DefinitionError):
+            cause = str(error)
+        elif read is not None:
+            cause = _missing(read, {**self._namespace, **frame.f_locals})
+        else:
+            fallback = f"a function was given a value that it cannot take ({type(error).__name__})"
+            cause = next((text for kind, text in _CAUSES.items() if isinstance(error, kind)), fallback)
+        return ExpressionError(f"{cause} (in {s.excerpt(written.text)})" if written.text else cause)
+
+
+def _source(out: CodeWriter) -> str:
+    head = ["def evaluate(document, params=no_params):", "    sizes = [0]" * out.counts_sizes, "    try:"]
+    return "\n".join([*head, *out.lines, *(_RETRY if out.has_guessed else _EXPLAIN)])
+
+
+def _missing(read: MemberRead, variables: Mapping[str, Any]) -> str:
+    if read.container == "params":
+        return f"the param _{read.key} has no value"
+    path = _describe(s.Chain(read.chain.base, read.chain.links[: read.position]))
+    return explain_missing(path, _describe(read.chain.links[read.position]), variables[read.container], read.key)
+
+
+def _describe(node: s.Node) -> str:
+    """Write the path that a node reads. A key that is computed shows as its expression, never as its value."""
+    match node:
+        case s.Root():
+            return "$"
+        case s.Name(word):
+            return word
+        case s.Chain(base, links):
+            return extend_text(_describe(base), "".join(map(_describe, links)))
+        case s.Index(key):
+            return step_text(key.value) if isinstance(key, s.Literal) else f"[{_describe(key)}]"
+        case s.Call([]):
+            return "()"
+    return "(...)"

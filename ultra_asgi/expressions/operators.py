@@ -9,10 +9,12 @@ from ultra_asgi.expressions.date_formats import parse_date
 from ultra_asgi.expressions.limits import MAX_LENGTH, ExpressionError, check_bits, check_length
 from ultra_asgi.expressions.regexes import Regex
 from ultra_asgi.expressions.values import plain, tidy, to_number, to_text, type_name
+from ultra_asgi.redaction import CREDENTIALS, without_credentials
 
 T = TypeVar("T")
 
 ABSENT: Any = object()
+_TYPEOF = {str: "string", bool: "boolean", int: "number", float: "number"}
 _NUMERIC = (int, float, type(None), date)
 _PRIMITIVE = (str, int, float, date, bytes)
 
@@ -30,7 +32,7 @@ def add(left: Any, right: Any) -> Any:
 
 def divide(left: Any, right: Any) -> Any:
     if not right:
-        return (inf if left > 0 else -inf) if left and left == left else nan
+        return ((left > 0) - (left < 0)) * inf  # For 0 and NaN this is 0 * inf, which is NaN.
     left, right = tidy(left), tidy(right)
     return left // right if type(left) is type(right) is int and not left % right else left / right
 
@@ -76,7 +78,7 @@ def comparable(left: Any, right: Any) -> tuple[Any, Any]:
 
 
 def _moment(value: Any) -> Any:
-    """Text beside a date is a date, since that is what a date becomes in JSON."""
+    """Compare text with a date as a date, since text is what a date becomes in JSON."""
     return to_number(parse_date(value) if type(value) is str else value)
 
 
@@ -125,7 +127,7 @@ def member(container: Any, key: Any) -> Any:
 
 
 class Groups(list[str | None]):
-    """A match of a pattern that has named groups."""
+    """The result of matching a pattern that has named groups."""
 
     groups: dict[str, str | None]
 
@@ -137,14 +139,7 @@ def has_member(key: Any, container: Any) -> bool:
 
 
 def type_of(value: Any) -> str:
-    match plain(value):
-        case str():
-            return "string"
-        case bool():
-            return "boolean"
-        case int() | float():
-            return "number"
-    return "undefined" if value is ABSENT else "object"
+    return "undefined" if value is ABSENT else _TYPEOF.get(type(plain(value)), "object")
 
 
 def spread_items(value: Any) -> Any:
@@ -157,6 +152,15 @@ def spread_fields(value: Any) -> Mapping[str, Any]:
     if isinstance(value, (dict, Mapping)):
         return value
     return {str(index): item for index, item in enumerate(value)} if isinstance(value, (list, tuple, str)) else {}
+
+
+def listed_fields(value: Any) -> Mapping[str, Any]:
+    """Give the fields that a listing shows, which are all but the current request's credentials.
+
+    In text or under another name, a credential could no longer be recognised and removed as it leaves the process.
+    """
+    fields = spread_fields(value)
+    return fields if fields.keys().isdisjoint(CREDENTIALS) else without_credentials(dict(fields))
 
 
 INSTANCE_TESTS: dict[str, Callable[[Any], bool]] = {

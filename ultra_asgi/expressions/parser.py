@@ -1,12 +1,18 @@
-"""From an expression's text to its tree, by `grammar.lark`. Importing this module builds the parser."""
+"""From an expression's text to its tree, by `grammar.lark`. Importing this module builds the parser.
+
+The patterns of `match` and of an arrow's parameters are rewritten here as ordinary tests and names, so the compiler
+never sees one.
+"""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from math import inf, nan
+from types import SimpleNamespace
 from typing import Any
 
 from lark import Lark, Token, UnexpectedInput, UnexpectedToken
 
-from ultra_asgi.expressions import patterns
 from ultra_asgi.expressions import syntax as s
 from ultra_asgi.expressions.limits import MAX_NESTING, MAX_SOURCE, ExpressionError
 from ultra_asgi.expressions.literals import unescape
@@ -27,157 +33,219 @@ _HINTS = {
     **dict.fromkeys("'\"", "; the quote is never closed"),
     **dict.fromkeys("‘’“”", "; use straight quotes"),
 }
-Children = list[Any]
+_CLOSERS = {"RPAR": ")", "RSQB": "]", "RBRACE": "}", "COLON": ":"}
+_SUBJECT = "the matched value"  # No author can write this name.
+
+Binding = tuple[str, s.Node]
+Pattern = Callable[[s.Node], list[s.Node | Binding]]
+"""From the value in question to the tests that it must pass and the names that it then gives."""
 
 
-class _Builder:
-    """Has a method for each rule of the grammar, which the parser calls with the rule's children."""
-
-    def name(self, children: Children) -> s.Node:
-        word = children[0]
-        return s.Literal(_WORDS[word]) if word in _WORDS else s.Name(word.value, word.start_pos)
-
-    def word(self, children: Children) -> s.Node:
-        return s.Literal(children[0].value)
-
-    def number(self, children: Children) -> s.Node:
-        return s.Literal(to_number(children[0].replace("_", "")))
-
-    def negative(self, children: Children) -> s.Node:
-        return s.Literal(-children[1].value)
-
-    def string(self, children: Children) -> s.Node:
-        return s.Literal(unescape(children[0][1:-1], children[0].start_pos))
-
-    def regex(self, children: Children) -> s.Node:
-        source, _, flags = children[0][1:].rpartition("/")
-        try:
-            return s.Literal(Regex(source, flags, is_literal=True))
-        except ExpressionError as error:
-            at = children[0].start_pos
-            raise s.Unreadable(f"{error}{'' if at else s.QUOTE_HINT}", at) from None
-
-    def root(self, children: Children) -> s.Node:
-        return s.index(s.Root(), children[0][1:]) if children[0] != "$" else s.Root()
-
-    def template(self, children: Children) -> s.Node:
-        return s.Template([s.Literal(unescape(str(each))) if isinstance(each, Token) else each for each in children])
-
-    def insert(self, children: Children) -> Any:
-        return children[0]
-
-    def group(self, children: Children) -> Children:
-        return children
-
-    def parenthesized(self, children: Children) -> Any:
-        if len(children[0]) != 1 or isinstance(children[0][0], s.Spread):
-            raise s.Unreadable("parentheses must hold one value, or be followed by =>")
-        return children[0][0]
-
-    def arrow(self, children: Children) -> s.Node:
-        parameters = children[0] if isinstance(children[0], list) else children[:1]
-        return patterns.arrow(parameters, children[1], getattr(parameters[0], "at", 0) if parameters else 0)
-
-    def choice(self, children: Children) -> s.Node:
-        test, result, otherwise = children
-        if isinstance(otherwise, s.Choice):
-            return s.Choice([test, *otherwise.tests], [result, *otherwise.results], otherwise.otherwise)
-        return s.Choice([test], [result], otherwise)
-
-    def logical(self, children: Children) -> s.Node:
-        return s.Logical(children[::2], [token.value for token in children[1::2]])
-
-    def binary(self, children: Children) -> s.Node:
-        return s.Binary(children[::2], [token.value for token in children[1::2]])
-
-    def prefix(self, children: Children) -> s.Node:
-        if children[0] == "-" and isinstance(children[1], s.Literal) and type(children[1].value) in (int, float):
-            return self.negative(children)
-        return s.Prefix(children[0].value, children[1])
-
-    def chain(self, children: Children) -> s.Node:
-        return s.extended(children[0], children[1:])
-
-    def field(self, children: Children) -> s.Node:
-        return s.Index(self.word(children), False, children[0].start_pos)
-
-    def maybe_field(self, children: Children) -> s.Node:
-        return s.Index(self.word(children), True, children[0].start_pos)
-
-    def index(self, children: Children) -> s.Node:
-        return s.Index(children[0])
-
-    def maybe_index(self, children: Children) -> s.Node:
-        return s.Index(children[0], True)
-
-    def call(self, children: Children) -> s.Node:
-        return s.Call(children)
-
-    def new(self, children: Children) -> s.Node:
-        return s.Chain(children[0], [s.Call(children[1:])])
-
-    def array(self, children: Children) -> s.Node:
-        return s.Array(children)
-
-    def object(self, children: Children) -> s.Node:
-        return s.Object(children)
-
-    def pair(self, children: Children) -> s.Node:
-        return s.Pair(*children)
-
-    def shorthand(self, children: Children) -> s.Node:
-        return s.Pair(self.word(children), self.name(children))
-
-    def spread(self, children: Children) -> s.Node:
-        return s.Spread(children[0])
-
-    def match(self, children: Children) -> s.Node:
-        return patterns.match(children[0], children[1:])
-
-    def arm(self, children: Children) -> patterns.Arm:
-        *options, result = children
-        guard = options.pop() if isinstance(options[-1], s.Node) else None
-        return patterns.Arm(options, guard, result)
-
-    guard = insert
-
-    def literal_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.literal(children[0])
-
-    def name_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.named(children[0].name) if isinstance(children[0], s.Name) else patterns.literal(children[0])
-
-    def named_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.named(getattr(children[0], "name", "_"), children[1])
-
-    def range_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.between(children[0], "<" if children[1] == "..<" else "<=", children[2])
-
-    def regex_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.text(match=children[0])
-
-    def prefix_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.text(**dict(zip(("startsWith", "endsWith"), children, strict=False)))
-
-    def suffix_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.text(endsWith=children[0])
-
-    def rest_pattern(self, children: Children) -> patterns.Rest:
-        return patterns.Rest(getattr(children[0], "name", None) if children else None)
-
-    def array_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.array(children)
-
-    def object_pattern(self, children: Children) -> patterns.Pattern:
-        return patterns.fields(children)
-
-    def property(self, children: Children) -> patterns.Property:
-        key, last = children[0].value, children[-1]
-        mark = children[1].value if children[1:] and isinstance(children[1], Token) else ""
-        return patterns.Property(key, mark, last if callable(last) else patterns.named(key))
+def _name(word: Token) -> s.Node:
+    return s.Literal(_WORDS[word]) if word in _WORDS else s.Name(word.value, word.start_pos or 0)
 
 
-_parser = Lark.open("grammar.lark", __file__, parser="lalr", transformer=_Builder(), maybe_placeholders=False)
+def _regex(token: Token) -> s.Node:
+    source, _, flags = token[1:].rpartition("/")
+    try:
+        return s.Literal(Regex(source, flags, is_literal=True))
+    except ExpressionError as error:
+        at = token.start_pos or 0
+        raise s.Unreadable(f"{error}{'' if at else s.QUOTE_HINT}", at) from None
+
+
+def _template(*parts: Token | s.Node) -> s.Node:
+    return s.Template([s.Literal(unescape(str(each))) if isinstance(each, Token) else each for each in parts])
+
+
+def _parenthesized(items: list[s.Node]) -> s.Node:
+    if len(items) != 1 or isinstance(items[0], s.Spread):
+        raise s.Unreadable("parentheses must hold one value, or be followed by =>")
+    return items[0]
+
+
+def _choice(test: s.Node, result: s.Node, otherwise: s.Node) -> s.Node:
+    if isinstance(otherwise, s.Choice):
+        return s.Choice([test, *otherwise.tests], [result, *otherwise.results], otherwise.otherwise)
+    return s.Choice([test], [result], otherwise)
+
+
+def _prefix(operator: Token, operand: s.Node) -> s.Node:
+    if operator == "-" and isinstance(operand, s.Literal) and type(operand.value) in (int, float):
+        return s.Literal(-operand.value)
+    return s.Prefix(operator.value, operand)
+
+
+def _chain(base: s.Node, *links: s.Index | s.Call) -> s.Node:
+    return s.Chain(base.base, [*base.links, *links]) if isinstance(base, s.Chain) else s.Chain(base, list(links))
+
+
+def _let(bindings: list[Binding], body: s.Node) -> s.Node:
+    return s.Let([name for name, _ in bindings], [value for _, value in bindings], body) if bindings else body
+
+
+def _arrow(given: s.Node | list[s.Node], body: s.Node) -> s.Node:
+    """Make an arrow of parameters that were read as expressions: names, or arrays and objects of names."""
+    parameters = given if isinstance(given, list) else [given]
+    at = getattr(parameters[0], "at", 0) if parameters else 0
+    names, bindings = [], []
+    for position, parameter in enumerate(parameters, 1):
+        if isinstance(parameter, s.Name):
+            names.append(parameter.name)
+        else:
+            names.append(f"parameter {position}")
+            bindings += _destructure(parameter, s.Name(names[-1]), at)
+    return s.Arrow(names, _let(bindings, body), at)
+
+
+def _destructure(target: s.Node, value: s.Node, at: int) -> list[Binding]:
+    match target:
+        case s.Name(name):
+            return [(name, value)]
+        case s.Array(items):
+            return [each for key, item in enumerate(items) for each in _destructure(item, s.index(value, key), at)]
+        case s.Object(entries):
+            return [each for entry in entries for each in _destructure(entry, value, at)]
+        case s.Pair(s.Literal(key), inner):
+            return _destructure(inner, s.index(value, key), at)
+    raise s.Unreadable("an arrow's parameters must be names, such as (item, index) =>", at)
+
+
+def _test(value: s.Node, operator: str, other: s.Node) -> s.Node:
+    return s.Binary([value, other], [operator])
+
+
+def _is(value: s.Node, kind: str) -> s.Node:
+    return _test(value, "instanceof", s.Name(kind))
+
+
+def _call(value: s.Node, method: str, *arguments: s.Node) -> s.Node:
+    return s.Chain(value, [s.Index(s.Literal(method)), s.Call(list(arguments))])
+
+
+def _joined(operator: str, tests: list[s.Node]) -> s.Node:
+    return s.Logical(tests, [operator] * (len(tests) - 1)) if tests else s.Literal(True)
+
+
+def _literal_pattern(expected: s.Node) -> Pattern:
+    return lambda value: [_test(value, "===", expected)]
+
+
+def _named_pattern(name: str, inner: Pattern = lambda value: []) -> Pattern:
+    return inner if name == "_" else lambda value: [(name, value), *inner(value)]
+
+
+def _range_pattern(low: s.Node, dots: Token, high: s.Node) -> Pattern:
+    below = "<" if dots == "..<" else "<="
+    return lambda value: [_is(value, "Number"), _test(value, ">=", low), _test(value, below, high)]
+
+
+def _text_pattern(methods: list[str], *arguments: s.Node) -> Pattern:
+    return lambda value: [_is(value, "String"), *map(partial(_call, value), methods, arguments)]
+
+
+def _array_pattern(*elements: Pattern | str) -> Pattern:
+    """An element that is text stands for `...`, and is the name of the items that it takes."""
+    rests = [position for position, element in enumerate(elements) if isinstance(element, str)]
+    if len(rests) > 1:
+        raise s.Unreadable('an array pattern may have one "..."')
+
+    def pattern(value: s.Node) -> list[s.Node | Binding]:
+        size = _test(s.index(value, "length"), ">=" if rests else "===", s.Literal(len(elements) - len(rests)))
+        parts: list[s.Node | Binding] = [_is(value, "Array"), size]
+        for position, element in enumerate(elements):
+            from_end = position - len(elements)
+            if isinstance(element, str):
+                rest = _call(value, "slice", s.Literal(position), s.Literal(from_end + 1 or None))
+                parts += _named_pattern(element)(rest)
+            else:
+                at = from_end if rests and position > rests[0] else position
+                parts += element(_call(value, "at", s.Literal(at)))
+        return parts
+
+    return pattern
+
+
+def _object_pattern(*properties: Pattern) -> Pattern:
+    return lambda value: [_is(value, "Object"), *(part for each in properties for part in each(value))]
+
+
+def _property_pattern(key: s.Literal, *rest: Token | Pattern) -> Pattern:
+    """`rest` may have the mark `?` or `!`, and then a pattern for the field."""
+    inner = rest[-1] if rest and callable(rest[-1]) else _named_pattern(key.value)
+
+    def pattern(value: s.Node) -> list[s.Node | Binding]:
+        field = s.index(value, key.value, is_optional=True)
+        is_there = _test(field, "!=", s.Literal(None)) if "!" in rest else _test(key, "in", value)
+        return inner(field) if "?" in rest else [is_there, *inner(field)]
+
+    return pattern
+
+
+def _arm(*children: Any) -> tuple[s.Node, s.Node]:
+    """Give the test and the result of an arm, which has one pattern or more, perhaps a guard, and a result."""
+    *patterns, result = children
+    guard = patterns.pop() if isinstance(patterns[-1], s.Node) else None
+    options = [pattern(s.Name(_SUBJECT)) for pattern in patterns]
+    bindings = [part for option in options for part in option if isinstance(part, tuple)]
+    if len(options) > 1 and bindings:
+        raise s.Unreadable('patterns that are joined by "|" cannot give names; write an arm for each')
+    tests = [_joined("&&", [part for part in option if isinstance(part, s.Node)]) for option in options]
+    test = _joined("||", tests)
+    if guard is not None:
+        test = _joined("&&", [test, _let(bindings, guard)])
+    return test, _let(bindings, result)
+
+
+def _match(subject: s.Node, *arms: tuple[s.Node, s.Node]) -> s.Node:
+    tests, results = map(list, zip(*arms, strict=True))
+    return _let([(_SUBJECT, subject)], s.Choice(tests, results, s.Literal(None)))
+
+
+# What each rule of the grammar builds from its children.
+_RULES: dict[str, Callable[..., Any]] = {
+    "name": _name,
+    "word": lambda word: s.Literal(word.value),
+    "number": lambda digits: s.Literal(to_number(digits.replace("_", ""))),
+    "string": lambda text: s.Literal(unescape(text[1:-1], text.start_pos)),
+    "regex": _regex,
+    "root": lambda word: s.Root() if word == "$" else s.index(s.Root(), word[1:]),
+    "template": _template,
+    "group": lambda *items: list(items),
+    "parenthesized": _parenthesized,
+    "arrow": _arrow,
+    "choice": _choice,
+    "logical": lambda *run: s.Logical(list(run[::2]), [operator.value for operator in run[1::2]]),
+    "binary": lambda *run: s.Binary(list(run[::2]), [operator.value for operator in run[1::2]]),
+    "prefix": _prefix,
+    "chain": _chain,
+    "field": lambda name: s.Index(s.Literal(name.value), at=name.start_pos),
+    "maybe_field": lambda name: s.Index(s.Literal(name.value), is_optional=True, at=name.start_pos),
+    "index": s.Index,
+    "maybe_index": partial(s.Index, is_optional=True),
+    "call": lambda *arguments: s.Call(list(arguments)),
+    "new": lambda name, *arguments: s.Chain(name, [s.Call(list(arguments))]),
+    "array": lambda *items: s.Array(list(items)),
+    "object": lambda *entries: s.Object(list(entries)),
+    "pair": s.Pair,
+    "shorthand": lambda name: s.Pair(s.Literal(name.value), _name(name)),
+    "spread": s.Spread,
+    "match": _match,
+    "arm": _arm,
+    "literal_pattern": _literal_pattern,
+    "name_pattern": lambda word: _named_pattern(word.name) if isinstance(word, s.Name) else _literal_pattern(word),
+    "named_pattern": lambda word, inner: _named_pattern(getattr(word, "name", "_"), inner),
+    "range_pattern": _range_pattern,
+    "regex_pattern": partial(_text_pattern, ["match"]),
+    "prefix_pattern": partial(_text_pattern, ["startsWith", "endsWith"]),
+    "suffix_pattern": partial(_text_pattern, ["endsWith"]),
+    "rest_pattern": lambda word=None: getattr(word, "name", "_"),
+    "array_pattern": _array_pattern,
+    "object_pattern": _object_pattern,
+    "property": _property_pattern,
+}
+_builder = SimpleNamespace(**{rule: lambda children, build=build: build(*children) for rule, build in _RULES.items()})
+_parser = Lark.open("grammar.lark", __file__, parser="lalr", transformer=_builder, maybe_placeholders=False)
 
 
 def parse(text: str) -> s.Node:
@@ -197,29 +265,30 @@ def parse(text: str) -> s.Node:
     return tree  # type: ignore[no-any-return]
 
 
+def _explain_end(text: str, error: UnexpectedToken) -> s.Unreadable:
+    if not error.token.end_pos:
+        return s.Unreadable("the expression is empty; write '' for empty text")
+    accepted, last = error.accepts, text[error.token.start_pos : error.token.end_pos][-20:]
+    if "CHARACTERS" in accepted:
+        wanted = '"`"'
+    elif "NUMBER" in accepted:
+        wanted = "a value"
+    else:
+        wanted = next((f'"{mark}"' for name, mark in _CLOSERS.items() if name in accepted), "a name")
+    return s.Unreadable(f'expected {wanted} after "{last}"', len(text.rstrip()))
+
+
 def _explain(text: str, error: UnexpectedInput) -> s.Unreadable:
-    token = error.token if isinstance(error, UnexpectedToken) else None
-    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
-        if not error.token.end_pos:
-            return s.Unreadable("the expression is empty; write '' for empty text")
-        accepted, last = error.accepts, text[error.token.start_pos : error.token.end_pos][-20:]
-        closers = {"BACKQUOTE": "`"} if "CHARACTERS" in accepted else {}
-        closers = (
-            closers if "NUMBER" in accepted else {**closers, "RPAR": ")", "RSQB": "]", "RBRACE": "}", "COLON": ":"}
-        )
-        wanted = next((f'"{mark}"' for name, mark in closers.items() if name in accepted), None)
-        wanted = wanted or ("a value" if "NUMBER" in accepted else "a name")
-        return s.Unreadable(f'expected {wanted} after "{last}"', len(text.rstrip()))
     at = error.pos_in_stream or 0
-    # Past the first wrong character, the lexer may have guessed a template's text.
-    found = token.value[:20] if token is not None and token.type != "CHARACTERS" else _next_word(text[at:])
-    hint = _HINTS.get(found, "") if text.lstrip()[:1] in "$_(" or found in _HINTS else s.QUOTE_HINT
+    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+        return _explain_end(text, error)
+    if isinstance(error, UnexpectedToken) and error.token.type != "CHARACTERS":
+        found = error.token.value[:20]
+    else:  # Past the first wrong character, the lexer may have guessed a template's text.
+        found = next(iter(re.findall(r"\w{1,20}|\S", text[at : at + 40])), " ")
+    hint = _HINTS.get(found, "" if text.lstrip()[:1] in "$_(" else s.QUOTE_HINT)
     if text[:at].endswith("$") and found == "{":
         hint = "; ${...} belongs in a template, between backticks"
     elif re.search(r"=>\s*\{\s*(?:return|const|let|var|if)\b", text):
         hint = "; an arrow's body is one expression, with no braces or `return`"
     return s.Unreadable(f'unexpected "{found}"{hint}', at)
-
-
-def _next_word(text: str) -> str:
-    return next(iter(re.findall(r"\w{1,20}|\S", text[:40])), " ")

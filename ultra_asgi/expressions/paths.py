@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from ultra_asgi.document import Document
@@ -13,6 +14,7 @@ from ultra_asgi.expressions.literals import quote, unescape
 from ultra_asgi.expressions.operators import ABSENT, find
 from ultra_asgi.expressions.syntax import Unreadable, excerpt
 from ultra_asgi.expressions.values import plain, type_name
+from ultra_asgi.redaction import Secrets
 
 
 class Wildcard(Enum):
@@ -96,9 +98,7 @@ class Path:
             return change(value)
         key, value = self.keys[depth], plain(value)
         if key is Wildcard.EACH and (value is None or type(value) in (list, dict)):
-            return _each(
-                value or ([] if value is None else value), partial(self._change, depth=depth + 1, change=change)
-            )
+            return [] if value is None else _each(value, partial(self._change, depth=depth + 1, change=change))
         if isinstance(key, str) and (value is None or type(value) is dict):
             fields = dict(value or ())
             fields[key] = self._change(fields.get(key), depth + 1, change)
@@ -114,7 +114,9 @@ class Path:
 
 def _keys(text: str) -> tuple[Key, ...]:
     rest = text.removeprefix("$")
-    rest = "" if rest in ("", ".") else rest if rest[0] in ".[" else "." + rest
+    if rest in ("", "."):
+        return ()
+    rest = rest if rest[0] in ".[" else "." + rest
     keys: list[Key] = []
     at = 0
     while at < len(rest):
@@ -157,24 +159,22 @@ def _gather(start: Any, keys: Sequence[Key]) -> list[Any]:
     values = [start]
     for key in keys:
         if key is Wildcard.EACH:
-            groups = [each.values() if type(each) is dict else each for each in map(plain, values) if _holds(each)]
-            values = [member for group in groups for member in group]
+            groups = [each for each in map(plain, values) if type(each) in (list, dict)]
+            values = [member for group in groups for member in (group.values() if type(group) is dict else group)]
         else:
             values = [found for value in values if (found := _child(value, key)) is not ABSENT]
     return values
 
 
-def _holds(value: Any) -> bool:
-    return type(value) in (list, dict)
-
-
 def _without(original: Any, keys: Sequence[Key]) -> Any:
-    key, rest, value = keys[0], keys[1:], original if type(original) is dict else plain(original)
-    if key is Wildcard.EACH and _holds(value):
+    key, rest, value = keys[0], keys[1:], plain(original)
+    if type(value) not in (list, dict):
+        return original
+    if key is Wildcard.EACH:
         return _each(value, partial(_without, keys=rest)) if rest else type(value)()
     if type(value) is dict and isinstance(key, int):
         key = str(key)
-    if not _holds(value) or (type(value) is list and not isinstance(key, int)) or _child(value, key) is ABSENT:
+    if (type(value) is list and not isinstance(key, int)) or _child(value, key) is ABSENT:
         return original
     value = value.copy()
     if rest:
@@ -204,7 +204,9 @@ def explain_missing(path: str, step: str, container: Any, key: Any = None) -> st
     if (path, key) == ("$", "content") and isinstance(container, dict) and {"task_name", "uri"} <= container.keys():
         found = "is a request with no body"
     elif isinstance(container, Mapping):
-        names = [str(name)[:60] for name, _ in zip(container, range(1000), strict=False)]
+        # An expression can name a field after a credential, which must be hidden before the name is cut short.
+        shown = Secrets().hide("".join(f"{name}\0" for name in islice(container, 1000)))
+        names = [name[:60] for name in shown.split("\0")[:-1]]
         listed = ", ".join(name if name.isprintable() else repr(name) for name in names[:_MOST_FIELDS])
         found = f"has the fields {listed}{', ...' * (len(names) > _MOST_FIELDS)}" if names else "has no fields"
         hint = suggest(key, filter(str.isprintable, names)) if isinstance(key, str) else ""

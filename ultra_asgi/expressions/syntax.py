@@ -1,4 +1,8 @@
-"""The tree of an expression. Runs of operators and of members are flat, so that length is not depth."""
+"""The tree of an expression.
+
+Runs of operators and of members are flat, so that a long expression is not a deep one. A node's `at` is its offset in
+the text, for messages.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +14,7 @@ QUOTE_HINT = "; plain text needs quotes of its own, in YAML \"'like this'\""
 
 
 class Node(Struct):
-    pass
+    """A part of an expression."""
 
 
 class Literal(Node):
@@ -39,6 +43,8 @@ class Call(Node):
 
 
 class Chain(Node):
+    """A value and the fields, indexes and calls that follow it."""
+
     base: Node
     links: list[Index | Call]
 
@@ -135,20 +141,8 @@ def levels(node: Node) -> Iterator[list[Node]]:
         ]
 
 
-def mentions(node: Node, name: str) -> bool:
-    return any(isinstance(each, Name) and each.name == name for level in levels(node) for each in level)
-
-
-def extended(base: Node, links: list[Index | Call]) -> Chain:
-    return Chain(base.base, base.links + links) if isinstance(base, Chain) else Chain(base, links)
-
-
 def index(base: Node, key: Any, is_optional: bool = False) -> Chain:
     return Chain(base, [Index(Literal(key), is_optional)])
-
-
-def call(base: Node, method: str, *arguments: Node) -> Chain:
-    return Chain(base, [Index(Literal(method)), Call(list(arguments))])
 
 
 class Unreadable(Exception):
@@ -159,13 +153,8 @@ class Unreadable(Exception):
         self.at = at
 
 
-def place(text: str, at: int) -> str:
-    """Say where the offset `at` is."""
-    line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
-    return f"column {column}" if "\n" not in text.strip() else f"line {line}, column {column}"
-
-
 def excerpt(text: str, at: int = 0) -> str:
     """Quote an expression on one line; of a long one, the part around `at`."""
     start = max(0, at - 150)
-    return f"`{'...' * (start > 0)}{' '.join(text[start : start + 300].split())}{'...' * (len(text) > start + 300)}`"
+    before, after = "..." * (start > 0), "..." * (len(text) > start + 300)
+    return f"`{before}{' '.join(text[start : start + 300].split())}{after}`"

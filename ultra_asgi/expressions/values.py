@@ -21,54 +21,34 @@ _RADIX = re.compile(r"0(?:[xX][0-9a-fA-F]+|[oO][0-7]+|[bB][01]+)")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN_TYPES = _SCALARS | {list, dict, datetime}
 _FAR = 1 << 62
+_TO_PLAIN: dict[Any, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int,
+    float: float,
+    Decimal: lambda value: number_from_text(str(value)),
+    UUID: str,
+    (list, tuple): list,
+    Mapping: dict,
+    (bytearray, memoryview): bytes,
+}
+_TYPE_NAMES = {type(None): "null", bool: "a boolean", int: "a number", float: "a number", str: "text", bytes: "bytes"}
+_TYPE_NAMES |= {list: "an array", dict: "an object", Regex: "a regular expression"}
 
 
 def plain(value: Any) -> Any:
     """Give the built-in value that stands for what a Python step or a database gave, such as a tuple or a Decimal."""
-    if type(value) in _PLAIN_TYPES:
-        return value
-    match value:
-        case str():
-            return str.__str__(value)
-        case int():
-            return int(value)
-        case float():
-            return float(value)
-        case Decimal():
-            return number_from_text(str(value))
-        case UUID():
-            return str(value)
-        case list() | tuple():
-            return list(value)
-        case Mapping():
-            return dict(value)
-        case bytearray() | memoryview():
-            return bytes(value)
+    if type(value) not in _PLAIN_TYPES:
+        for kind, convert in _TO_PLAIN.items():
+            if isinstance(value, kind):
+                return convert(value)
     return value
 
 
 def type_name(value: Any) -> str:
     """Say what a value is, for a message."""
-    match plain(value):
-        case None:
-            return "null"
-        case bool():
-            return "a boolean"
-        case int() | float():
-            return "a number"
-        case str():
-            return "text"
-        case list():
-            return "an array"
-        case dict():
-            return "an object"
-        case date():
-            return "a date"
-        case bytes():
-            return "bytes"
-        case Regex():
-            return "a regular expression"
-    return f"a Python {type(value).__name__}"
+    if isinstance(value, date):
+        return "a date"
+    return _TYPE_NAMES.get(type(plain(value)), f"a Python {type(value).__name__}")
 
 
 def truthy(value: Any) -> bool:
@@ -101,7 +81,7 @@ def to_number(value: Any) -> Any:
 
 
 def with_common_numbers(read: Callable[[str], Any]) -> Callable[[str], Any]:
-    """Spare `read` the commonest texts, on which Python and JavaScript agree."""
+    """Give `read` a shortcut for the commonest texts, which Python and JavaScript read as the same number."""
 
     @wraps(read)
     def quickly(text: str) -> Any:
@@ -149,8 +129,6 @@ def to_text(value: Any) -> str:
             return to_text(value)
         case list():
             return join(value, ",")
-        case dict():
-            return "[object Object]"
         case bytes():
             return value.decode(errors="replace")
         case datetime() | time():
@@ -172,8 +150,11 @@ def _text_from_float(number: float) -> str:
 def join(items: Iterable[Any], separator: str) -> str:
     texts, length = [], -len(separator)
     for item in items:
-        texts.append(text := item if type(item) is str else "" if item is None else to_text(item))
-        if (length := length + len(text) + len(separator)) > MAX_LENGTH:
+        if type(item) is not str:
+            item = "" if item is None else to_text(item)
+        texts.append(item)
+        length += len(item) + len(separator)
+        if length > MAX_LENGTH:
             check_length(length)
     return separator.join(texts)
 

@@ -3,14 +3,14 @@
 from ultra_asgi.errors import suggest
 from ultra_asgi.expressions import operators
 from ultra_asgi.expressions import syntax as s
-from ultra_asgi.expressions.compiler.writer import Value, Writer, is_number
+from ultra_asgi.expressions.compiler.writer import CodeWriter, Value, is_number
 from ultra_asgi.expressions.operators import ABSENT, INSTANCE_TESTS
 
 _REFUSE_MIXED = frozenset({"+", "-", "<", "<=", ">", ">="})
 _UNCHECKED_PRODUCTS = 4  # Each can double an integer's size.
 
 
-def binary(out: Writer, node: s.Binary) -> Value:
+def binary(out: CodeWriter, node: s.Binary) -> Value:
     match node:
         case s.Binary([s.Prefix("typeof", operand), s.Literal("array")], ["==" | "===" | "!=" | "!==" as equality]):
             # SnapLogic's typeof gives "array". In JavaScript this comparison could never hold.
@@ -23,13 +23,14 @@ def binary(out: Writer, node: s.Binary) -> Value:
         return add_up(out, [out.value(operand) for operand in node.operands], node.operators)
     left = out.value(node.operands[0])
     for operator, right in zip(node.operators, node.operands[1:], strict=True):
-        left = (
-            _instance(out, left, right) if operator == "instanceof" else _apply(out, left, operator, out.value(right))
-        )
+        if operator == "instanceof":
+            left = _instance(out, left, right)
+        else:
+            left = _apply(out, left, operator, out.value(right))
     return left
 
 
-def add_up(out: Writer, values: list[Value], signs: list[str]) -> Value:
+def add_up(out: CodeWriter, values: list[Value], signs: list[str]) -> Value:
     """Apply a run of `+` and `-`. Once one side is text, the rest is a single concatenation."""
     left = values[0]
     last_minus = max((at for at, sign in enumerate(signs) if sign == "-"), default=-1)
@@ -40,20 +41,19 @@ def add_up(out: Writer, values: list[Value], signs: list[str]) -> Value:
     return left
 
 
-def concatenate(out: Writer, values: list[Value]) -> Value:
+def concatenate(out: CodeWriter, values: list[Value]) -> Value:
     return out.counted(out.assign("f'" + "".join([f"{{{out.as_text(value)}}}" for value in values]) + "'", str))
 
 
-def _instance(out: Writer, value: Value, kind: s.Node) -> Value:
+def _instance(out: CodeWriter, value: Value, kind: s.Node) -> Value:
     name = kind.name if isinstance(kind, s.Name) else ""
     if name not in INSTANCE_TESTS:
         return out.mistake(f"instanceof needs a type{suggest(name, INSTANCE_TESTS)}", getattr(kind, "at", 0))
-    if name == "Number":
-        return out.assign(f"{is_number(value)} or {out.helper(INSTANCE_TESTS[name])}({value})", bool)
-    return out.assign(f"{out.helper(INSTANCE_TESTS[name])}({value})", bool)
+    test = f"{out.helper(INSTANCE_TESTS[name])}({value})"
+    return out.assign(f"{is_number(value)} or {test}" if name == "Number" else test, bool)
 
 
-def _apply(out: Writer, left: Value, operator: str, right: Value) -> Value:
+def _apply(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
     if operator in _REFUSE_MIXED and out.guesses(left, right):
         # Beside a number, Python itself raises for anything but another.
         left = left if right.is_number else out.as_number(left)
@@ -73,7 +73,7 @@ def _apply(out: Writer, left: Value, operator: str, right: Value) -> Value:
     return _compute(out, out.as_number(left), operator, out.as_number(right))
 
 
-def _compute(out: Writer, left: Value, operator: str, right: Value) -> Value:
+def _compute(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
     is_positive = right.constant is not ABSENT and right.constant > 0
     if operator == "**":
         code = f"{out.helper(operators.power)}({left}, {right})"
@@ -97,7 +97,7 @@ def _compute(out: Writer, left: Value, operator: str, right: Value) -> Value:
     return out.assign(code, float, True)
 
 
-def _equality(out: Writer, left: Value, right: Value, is_strict: bool) -> str:
+def _equality(out: CodeWriter, left: Value, right: Value, is_strict: bool) -> str:
     if left.constant is not ABSENT or (right.kind is None and right.constant is ABSENT):
         left, right = right, left
     if right.constant is None:
@@ -116,7 +116,7 @@ def _equality(out: Writer, left: Value, right: Value, is_strict: bool) -> str:
     return f"{left} == {right} if {guard} else {slow}({left}, {right})"
 
 
-def _order(out: Writer, left: Value, operator: str, right: Value) -> Value:
+def _order(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
     if left.is_number or right.is_number:
         left, right = out.as_number(left), out.as_number(right)
     elif not (left.kind is right.kind is str):

@@ -1,24 +1,19 @@
-"""Code that calls the table's methods and functions."""
+"""Code that calls the table's methods and functions.
+
+The commonest methods of arrays have their arrow written out as a loop, which saves a call for each item.
+"""
 
 from typing import Any
 
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import syntax as s
-from ultra_asgi.expressions.compiler import loops
-from ultra_asgi.expressions.compiler.writer import Value, Writer, either
-from ultra_asgi.expressions.library import objects
-from ultra_asgi.expressions.library.table import (
-    CONVERSIONS,
-    FUNCTIONS,
-    METHODS,
-    RECEIVERS,
-    Callback,
-    Entry,
-    Replacement,
-    receiver,
-)
-from ultra_asgi.expressions.limits import ExpressionError
-from ultra_asgi.expressions.operators import ABSENT
+from ultra_asgi.expressions.compiler.arithmetic import add_up, concatenate
+from ultra_asgi.expressions.compiler.writer import CodeWriter, Value, either
+from ultra_asgi.expressions.library import objects, table
+from ultra_asgi.expressions.library.arrays import refuse_empty
+from ultra_asgi.expressions.library.table import CONVERSIONS, FUNCTIONS, METHODS, Builtin, Callback, receiver
+from ultra_asgi.expressions.limits import MAX_LENGTH, ExpressionError
+from ultra_asgi.expressions.operators import ABSENT, bounded
 
 _INSTEAD = {
     "push": "concat()",
@@ -33,23 +28,32 @@ _INSTEAD = {
     "format": "toLocaleDateString({format: 'yyyy-MM-dd'}) for a date, or sprintf() for text",
     "sum": "reduce((sum, n) => sum + n, 0)",
 }
+_MOST_NESTED = 8  # Python allows 20 blocks in one function.
+# For each loop: its result at the start, the type of that, and what to do with an item.
+_LOOPS = {
+    "map": ("[]", list, "{result}.append({value})"),
+    "filter": ("[]", list, "if {value}: {result}.append({item})"),
+    "some": ("False", bool, "if {value}: {result} = True; break"),
+    "every": ("True", bool, "if not {value}: {result} = False; break"),
+    "find": ("None", None, "if {value}: {result} = {item}; break"),
+}
 
 
-def call_method(out: Writer, target: Value, name: str, arguments: list[s.Node], at: int) -> Value:
+def call_method(out: CodeWriter, target: Value, name: str, arguments: list[s.Node], at: int) -> Value:
     if name not in METHODS:
         hint = f"; use {_INSTEAD[name]}" if name in _INSTEAD else suggest(name, METHODS)
         return out.mistake(f'no method "{name}"{hint if "choose from" not in hint else ""}', at)
-    if name in ("sort", "toSorted") and (key := loops.sorting_key(arguments)):
+    if name in ("sort", "toSorted") and (key := _sorting_key(arguments)):
         name, arguments = "sortBy", [key]
-    if loops.fits(out, name, arguments):
-        return loops.loop(out, target, name, arguments)
+    if out.arrows < _MOST_NESTED and _fits_a_loop(name, arguments):
+        return _loop(out, target, name, arguments)
     entries = _fitting(out, METHODS[name], name, arguments, at)
     if not entries:
         return Value("None")
     values = _arguments(out, entries, arguments)
-    if known := [entry for entry in entries if target.kind in RECEIVERS[entry.group]]:
+    if known := [entry for entry in entries if target.kind in entry.receivers]:
         return _invoke(out, known[0], name, [out.kept(target)], values)
-    types = tuple(each for entry in entries for each in RECEIVERS[entry.group])
+    types = tuple(each for entry in entries for each in entry.receivers)
     is_known = " or ".join(_is_receiver(out, target, entry) for entry in entries)
     slow = f"{out.helper(receiver)}({target}, {out.bind(name)}, {out.bind(types)})"
     target = out.assign(f"{target} if {is_known} else {slow}")
@@ -57,14 +61,14 @@ def call_method(out: Writer, target: Value, name: str, arguments: list[s.Node], 
         return _invoke(out, entries[0], name, [target], values)
     result, results = out.fresh(), []
     for entry in entries:
-        test = f"{'if' if entry is entries[0] else 'elif'} {_is_receiver(out, target, entry)}"
-        with out.block("else" if entry is entries[-1] else test):
+        keyword = "if" if entry is entries[0] else "elif"
+        with out.block("else" if entry is entries[-1] else f"{keyword} {_is_receiver(out, target, entry)}"):
             results.append(_invoke(out, entry, name, [target], values))
             out.line(f"{result} = {results[-1]}")
     return either(result, results)
 
 
-def call_function(out: Writer, name: str, arguments: list[s.Node], at: int) -> Value:
+def call_function(out: CodeWriter, name: str, arguments: list[s.Node], at: int) -> Value:
     entry = FUNCTIONS[name]
     if not _fitting(out, [entry], name, arguments, at):
         return Value("None")
@@ -72,18 +76,18 @@ def call_function(out: Writer, name: str, arguments: list[s.Node], at: int) -> V
     values = _arguments(out, [entry], arguments)
     if entry.call is objects.json_path and isinstance(values, list) and isinstance(values[1].constant, str):
         try:
-            objects.check_path(values[1].constant)
+            objects.compile_path(values[1].constant)
         except (ExpressionError, DefinitionError) as error:
             out.mistake(str(error), at)
     return _invoke(out, entry, name, [], values)
 
 
-def _is_receiver(out: Writer, value: Value, entry: Entry) -> str:
-    types = RECEIVERS[entry.group]
+def _is_receiver(out: CodeWriter, value: Value, entry: Builtin) -> str:
+    types = entry.receivers
     return f"type({value}) is {out.bind(types[0])}" if len(types) == 1 else f"type({value}) in {out.bind(types)}"
 
 
-def _fitting(out: Writer, entries: list[Entry], name: str, arguments: list[s.Node], at: int) -> list[Entry]:
+def _fitting(out: CodeWriter, entries: list[Builtin], name: str, arguments: list[s.Node], at: int) -> list[Builtin]:
     """Give the entries that take these arguments, with a mistake if there is none."""
     if any(isinstance(each, s.Spread) for each in arguments):
         fitting = [entry for entry in entries if all(each.annotation != Callback for each in entry.parameters)]
@@ -94,23 +98,27 @@ def _fitting(out: Writer, entries: list[Entry], name: str, arguments: list[s.Nod
     return fitting
 
 
-def _arguments(out: Writer, entries: list[Entry], arguments: list[s.Node]) -> list[Value] | Value:
+def _arguments(out: CodeWriter, entries: list[Builtin], arguments: list[s.Node]) -> list[Value] | Value:
     """Give each argument's value; or, where one is spread, an array of them all."""
     if any(isinstance(each, s.Spread) for each in arguments):
         return out.value(s.Array(arguments))
     values = []
     for position, argument in enumerate(arguments):
         wanted = entries[0].annotation(position)
-        if wanted == Callback or (wanted == Replacement and isinstance(argument, s.Arrow)):
+        if wanted == Callback or (wanted == table.Replacement and isinstance(argument, s.Arrow)):
             values.append(_callback(out, argument))
         else:
             values.append(out.value(argument))
     return values
 
 
-def _callback(out: Writer, node: s.Node) -> Value:
-    if dotted_name(out, node) in FUNCTIONS:  # As in map(parseFloat).
-        node = s.Arrow(["the item"], s.extended(node, [s.Call([s.Name("the item")])]))
+def _callback(out: CodeWriter, node: s.Node) -> Value:
+    call = s.Call([s.Name("the item")])
+    match node:  # A global function can stand for an arrow, as in map(parseFloat) and map(Math.round).
+        case s.Name(name) if name in FUNCTIONS and name not in out.scope:
+            node = s.Arrow(["the item"], s.Chain(node, [call]))
+        case s.Chain(s.Name(name), [s.Index(s.Literal(member))]) if f"{name}.{member}" in FUNCTIONS:
+            node = s.Arrow(["the item"], s.Chain(node.base, [*node.links, call]))
     if not isinstance(node, s.Arrow):
         return out.mistake("expected an arrow, such as item => item.price", getattr(node, "at", 0))
     name, parameters = out.fresh("arrow"), [Value(out.fresh()) for _ in node.names]
@@ -120,38 +128,125 @@ def _callback(out: Writer, node: s.Node) -> Value:
     return Value(name)
 
 
-def dotted_name(out: Writer, node: s.Node) -> str | None:
-    """Give `parseInt` or `Math.round`, if that is all the node is."""
-    match node:
-        case s.Name(name) if name not in out.scope:
-            return name
-        case s.Chain(s.Name(name), [s.Index(s.Literal(str(member)))]) if name not in out.scope:
-            return f"{name}.{member}"
-    return None
-
-
-def _invoke(out: Writer, entry: Entry, name: str, target: list[Value], values: list[Value] | Value) -> Value:
+def _invoke(out: CodeWriter, entry: Builtin, name: str, target: list[Value], values: list[Value] | Value) -> Value:
     if isinstance(values, Value):
         code = f"{out.bind(entry.apply)}({', '.join(map(str, [out.bind(name), values, *target]))})"
     else:
         given = target + [_convert(out, value, entry.annotation(at)) for at, value in enumerate(values)]
         code = entry.fast.get(len(values)) or "{call}(" + ", ".join(map(str, given)) + ")"
         code = code.format(*given, call=out.helper(entry.call))
-    returned = entry.signature.return_annotation
-    kind = getattr(returned, "__origin__", returned)
+    kind = entry.gives
     result = out.assign(code, kind if kind in (str, bool, int, float, list, dict) else None, kind is float)
-    return out.counted(result) if kind is str or (kind is list and entry.group not in ("Array", "Object")) else result
+    return (
+        out.counted(result)
+        if kind is str or (kind is list and entry.family.group not in ("Array", "Object"))
+        else result
+    )
 
 
-def _convert(out: Writer, value: Value, annotation: Any) -> Value:
-    if annotation is str:
-        return out.as_text(value)
-    if annotation is float:
-        return out.as_number(value)
-    if annotation is int:
-        return out.as_integer(value)
+def _convert(out: CodeWriter, value: Value, annotation: Any) -> Value:
+    in_line = {str: out.as_text, float: out.as_number, int: out.as_integer}
+    if annotation in in_line:
+        return in_line[annotation](value)
     if annotation not in CONVERSIONS:
         return out.kept(value)
     if value.constant is not ABSENT:
         return out.constant(CONVERSIONS[annotation](value.constant))
     return out.assign(f"{out.bind(CONVERSIONS[annotation])}({value})")
+
+
+def _fits_a_loop(name: str, arguments: list[s.Node]) -> bool:
+    match name, arguments:
+        case "filter", [s.Arrow([_])]:  # An object has a filter too, whose second parameter is a name.
+            return True
+        case "map" | "some" | "every" | "find", [s.Arrow([_] | [_, _])]:
+            return True
+        case "reduce", [s.Arrow([_, _]), *first]:
+            return len(first) < 2 and not any(isinstance(each, s.Spread) for each in first)
+    return False
+
+
+def _sorting_key(arguments: list[s.Node]) -> s.Arrow | None:
+    """Give the key by which `(a, b) => a.n - b.n` sorts, which takes one call an item, not one a comparison."""
+    match arguments:
+        case [s.Arrow([a, b], s.Binary([left, right], ["-"]))] if a != b:
+            (one, keys), (other, other_keys) = _path(left), _path(right)
+            if {one, other} == {a, b} and keys == other_keys:
+                return s.Arrow([one], s.Prefix("+" if one == a else "-", left))
+    return None
+
+
+def _path(node: s.Node) -> tuple[str, list[Any]]:
+    match node:
+        case s.Name(name):
+            return name, []
+        case s.Chain(s.Name(name), links):
+            keys = [link.key for link in links if isinstance(link, s.Index) and isinstance(link.key, s.Literal)]
+            if len(keys) == len(links):
+                return name, keys
+    return "", []
+
+
+def _loop(out: CodeWriter, target: Value, name: str, arguments: list[Any]) -> Value:
+    items = target
+    if target.kind is not list:
+        items = out.assign(f"{target} if type({target}) is list else {out.helper(_items)}({target}, {out.bind(name)})")
+    if name == "reduce" and len(arguments) == 1:
+        first = out.assign(f"{items}[0] if {items} else {out.helper(refuse_empty)}()")
+        return _reduce(out, out.assign(f"{items}[1:]"), arguments[0], first)
+    if name == "reduce":
+        return _reduce(out, items, arguments[0], out.kept(out.value(arguments[1])))
+    result = _visit(out, items, name, arguments[0])
+    if name == "filter" and target.kind is not list:
+        out.line(f"if type({target}) is not list: {result} = {out.helper(_with_names)}({target}, {result})")
+        return Value(result.code)
+    return result
+
+
+def _items(value: Any, name: str) -> Any:
+    found = receiver(value, name, (list, dict) if name == "filter" else (list,))
+    return found.values() if type(found) is dict else found
+
+
+def _with_names(original: Any, kept: list[Any]) -> Any:
+    """Give a filtered object its names back. The test saw only values, so it treated the same value alike."""
+    if not hasattr(original, "items"):
+        return kept
+    passed = set(map(id, kept))
+    return {name: value for name, value in original.items() if id(value) in passed}
+
+
+def _visit(out: CodeWriter, items: Value, name: str, arrow: s.Arrow) -> Value:
+    item, index = Value(out.fresh()), Value(out.fresh(), int)
+    head = f"for {index}, {item} in enumerate({items})" if arrow.names[1:] else f"for {item} in {items}"
+    start, kind, statement = _LOOPS[name]
+    result = out.assign(start, kind)
+    with out.repeating(head, arrow.names, [item, index]):
+        value = out.value(arrow.body)
+        code = out.used_once(out.kept(value)) if name == "map" else out.truth(value)
+        out.line(statement.format(result=result, item=item, value=code))
+    return result
+
+
+def _reduce(out: CodeWriter, items: Value, arrow: s.Arrow, first: Value) -> Value:
+    item, total = Value(out.fresh()), out.assign(first.code)
+    with out.repeating(f"for {item} in {items}", arrow.names, [total, item]):
+        match arrow.body:
+            case s.Binary([s.Name(name), *terms], ["+" | "-", *_] as signs) if out.scope.get(name) is total:
+                used = {each.name for level in s.levels(s.Array(terms)) for each in level if isinstance(each, s.Name)}
+                if name not in used:
+                    return _accumulate(out, total, first, [out.value(term) for term in terms], signs)
+        out.line(f"{total} = {out.helper(bounded)}({out.kept(out.value(arrow.body))})")
+    return total
+
+
+def _accumulate(out: CodeWriter, total: Value, first: Value, terms: list[Value], signs: list[str]) -> Value:
+    """Add to a total whose type the first value and the terms may settle."""
+    if first.kind is str and "-" not in signs:
+        out.line(f"{total} += {concatenate(out, terms)}")  # In place, where `+` would copy all the text each time.
+        out.line(f"if len({total}) > {MAX_LENGTH}: {out.helper(bounded)}({total})")
+        return Value(total.code, str)
+    stays_number = first.is_number and (out.guesses(*terms) or all(term.is_number for term in terms))
+    total = Value(total.code, float if stays_number else None, True)
+    out.line(f"{total} = {out.used_once(add_up(out, [total, *terms], signs))}")
+    return total

@@ -1,45 +1,47 @@
-"""Code for each kind of node."""
+"""Code for each kind of node. `emit` writes the lines for one, and gives the variable that then holds its value."""
 
 from collections.abc import Callable
 from typing import Any
 
+from ultra_asgi.errors import suggest
 from ultra_asgi.expressions import syntax as s
-from ultra_asgi.expressions.compiler import arithmetic, chains
-from ultra_asgi.expressions.compiler.writer import Value, Writer, either
-from ultra_asgi.expressions.operators import ABSENT, bounded, spread_fields, spread_items, type_of
+from ultra_asgi.expressions.compiler import arithmetic
+from ultra_asgi.expressions.compiler.calls import call_function, call_method
+from ultra_asgi.expressions.compiler.writer import CodeWriter, MemberRead, Value, either
+from ultra_asgi.expressions.library.table import CONSTANTS, FUNCTIONS
+from ultra_asgi.expressions.operators import ABSENT, bounded, find, member, spread_fields, spread_items, type_of
 
 _NESTED_TESTS = 16
+_GLOBALS = {name.partition(".")[0] for name in (*FUNCTIONS, *CONSTANTS)}
+_PYTHONS = {"len": ".length", "str": "String()", "int": "parseInt()", "float": "Number()", "round": "Math.round()"}
+_PLATFORM_NAMES = ("pipe", "task", "snap", "lib", "account", "eval")
+_ONE_FIELD_METHODS = ("get", "getFirst", "hasOwnProperty")
 
 
-def emit(out: Writer, node: s.Node) -> Value:
+def emit(out: CodeWriter, node: s.Node) -> Value:
     return _EMITTERS[type(node)](out, node)
 
 
-def _written(out: Writer, node: s.Written) -> Value:
+def _written(out: CodeWriter, node: s.Written) -> Value:
     outer, out.written = out.written, node
     value = out.value(node.body)
     out.written = outer
     return value
 
 
-def _root(out: Writer, node: s.Root) -> Value:
+def _root(out: CodeWriter, node: s.Root) -> Value:
     out.reads.add(None)
     return Value("document")
 
 
-def _name(out: Writer, node: s.Name) -> Value:
-    if node.name == "this" and out.this is not None:
-        return _display(out, out.this)
-    return chains.name(out, node)
+def _optional(out: CodeWriter, node: s.Node, default: Any = None) -> Value:
+    """Write the operand of `typeof` or `??`, in which a missing member is no error."""
+    return _chain(out, node, True, default) if isinstance(node, s.Chain) else out.value(node)
 
 
-def _lenient(out: Writer, node: s.Node, default: Any = None) -> Value:
-    return chains.chain(out, node, True, default) if isinstance(node, s.Chain) else out.value(node)
-
-
-def _prefix(out: Writer, node: s.Prefix) -> Value:
+def _prefix(out: CodeWriter, node: s.Prefix) -> Value:
     if node.operator == "typeof":
-        return out.assign(f"{out.helper(type_of)}({_lenient(out, node.operand, ABSENT)})", str)
+        return out.assign(f"{out.helper(type_of)}({_optional(out, node.operand, ABSENT)})", str)
     value = out.value(node.operand)
     if node.operator == "!":
         return out.assign(f"not {out.truth(value)}", bool)
@@ -47,10 +49,10 @@ def _prefix(out: Writer, node: s.Prefix) -> Value:
     return number if node.operator == "+" else out.assign(f"-{number}", number.kind, number.is_untidy)
 
 
-def _logical(out: Writer, node: s.Logical) -> Value:
+def _logical(out: CodeWriter, node: s.Logical) -> Value:
     def operand(at: int) -> Value:
         before_default = node.operators[at : at + 1] == ["??"]
-        return _lenient(out, node.operands[at]) if before_default else out.value(node.operands[at])
+        return _optional(out, node.operands[at]) if before_default else out.value(node.operands[at])
 
     first = operand(0)
     result = out.assign(out.used_once(first), first.kind, first.is_untidy)
@@ -63,7 +65,7 @@ def _logical(out: Writer, node: s.Logical) -> Value:
     return result
 
 
-def _choice(out: Writer, node: s.Choice) -> Value:
+def _choice(out: CodeWriter, node: s.Choice) -> Value:
     result, values = out.fresh(), []
 
     def take(branch: s.Node) -> None:
@@ -90,21 +92,17 @@ def _choice(out: Writer, node: s.Choice) -> Value:
     return either(result, values)
 
 
-def _template(out: Writer, node: s.Template) -> Value:
-    return arithmetic.concatenate(out, [out.value(part) for part in node.parts])
-
-
-def _array(out: Writer, node: s.Array) -> Value:
-    items = [
-        f"*{out.assign(f'{out.helper(spread_items)}({out.value(item.operand)})')}"
-        if isinstance(item, s.Spread)
-        else out.kept(out.value(item)).code
-        for item in node.items
-    ]
+def _array(out: CodeWriter, node: s.Array) -> Value:
+    items = []
+    for item in node.items:
+        if isinstance(item, s.Spread):
+            items.append("*" + out.assign(f"{out.helper(spread_items)}({out.value(item.operand)})").code)
+        else:
+            items.append(out.kept(out.value(item)).code)
     return out.assign(f"[{', '.join(items)}]", list)
 
 
-def _object(out: Writer, node: s.Object) -> Value:
+def _object(out: CodeWriter, node: s.Object) -> Value:
     entries: list[tuple[Value | None, Value]] = []
     outer, out.this = out.this, entries
     for entry in node.entries:
@@ -119,12 +117,12 @@ def _object(out: Writer, node: s.Object) -> Value:
     return _display(out, entries)
 
 
-def _display(out: Writer, entries: list[tuple[Value | None, Value]]) -> Value:
+def _display(out: CodeWriter, entries: list[tuple[Value | None, Value]]) -> Value:
     fields = [f"**{value}" if key is None else f"{key}: {value}" for key, value in entries]
     return out.assign(f"{{{', '.join(fields)}}}", dict)
 
 
-def _let(out: Writer, node: s.Let) -> Value:
+def _let(out: CodeWriter, node: s.Let) -> Value:
     values = [out.value(value) for value in node.values]
     for value in values:
         if value.constant is ABSENT and (value.is_untidy or value.kind in (str, list, int)):
@@ -133,18 +131,152 @@ def _let(out: Writer, node: s.Let) -> Value:
         return out.value(node.body)
 
 
-def _edit(out: Writer, node: s.Edit) -> Value:
+def _edit(out: CodeWriter, node: s.Edit) -> Value:
     result = out.kept(out.value(node.base))
     for function, value in zip(node.functions, node.values, strict=True):
         result = out.assign(f"{out.bind(function)}({result}, {out.kept(out.value(value))})")
     return result
 
 
-_EMITTERS: dict[type[s.Node], Callable[[Writer, Any], Value]] = {
+def _chain(out: CodeWriter, node: s.Chain, is_lenient: bool = False, default: Any = None) -> Value:
+    """In a lenient chain, a missing member is null, and the last one is `default`."""
+    is_lenient = is_lenient or out.null_safe or any(getattr(link, "is_optional", False) for link in node.links)
+    value, position = _start(out, node)
+    while position < len(node.links):
+        match node.links[position : position + 2]:
+            case [s.Index(s.Literal(str(name)), _, at), s.Call(arguments)]:
+                value = _method(out, value, name, arguments, at, is_lenient)
+                position += 1
+            case [s.Index(key), *rest] if is_lenient:
+                value = _lenient(out, value, out.value(key), None if rest else default)
+            case [s.Index(key), *_]:
+                found = out.value(key)
+                value = _strict(out, value, found, MemberRead(node, position, value.code, found.constant))
+            case _:
+                return out.mistake("only a method or a global function can be called", getattr(node.base, "at", 0))
+        position += 1
+    return value
+
+
+def _start(out: CodeWriter, node: s.Chain) -> tuple[Value, int]:
+    """Give the value that the chain starts with, and how many of its links that took."""
+    match node.base, node.links:
+        case s.Root(), [s.Index(s.Literal(method)), s.Call([s.Literal(str(field)), *_]), *_]:
+            out.reads.add(field if method in _ONE_FIELD_METHODS else None)
+            return Value("document"), 0
+        case s.Root(), [s.Index(), s.Call(), *_]:
+            return out.value(node.base), 0
+        case s.Root(), [s.Index(s.Literal(str(field))), *_]:
+            out.reads.add(field)
+            return Value("document"), 0
+        case s.Arrow(names, body), [s.Call(arguments), *_]:
+            return out.value(s.Let(names, [*arguments, *[s.Literal(None)] * len(names)], body)), 1
+        case s.Name(name), _ if name in out.scope:
+            return out.scope[name], 0
+        case s.Name("_"), [s.Index(s.Literal(str(param))), *_]:
+            return _param(out, param), 1
+        case s.Name(name, at), [s.Call(arguments), *_] if name in FUNCTIONS:
+            return call_function(out, name, arguments, at), 1
+        case s.Name(name), [s.Index(s.Literal(str(field)), _, at), *rest] if name in _GLOBALS:
+            return _global_member(out, f"{name}.{field}", rest, at)
+    count = len(out.mistakes)
+    value = out.value(node.base)
+    return value, 0 if len(out.mistakes) == count else len(node.links)  # One mistake is enough for the whole chain.
+
+
+def _global_member(out: CodeWriter, name: str, rest: list[s.Index | s.Call], at: int) -> tuple[Value, int]:
+    if name in CONSTANTS:
+        return out.constant(CONSTANTS[name]), 1
+    if name not in FUNCTIONS:
+        siblings = [each for each in (*FUNCTIONS, *CONSTANTS) if each.startswith(name.partition(".")[0] + ".")]
+        return out.mistake(f'no function "{name}"{suggest(name, siblings)}', at), 1 + len(rest)
+    if not rest or not isinstance(rest[0], s.Call):
+        return out.mistake(f"expected {FUNCTIONS[name].usage(name)}", at), 1 + len(rest)
+    return call_function(out, name, rest[0].arguments, at), 2
+
+
+def _name(out: CodeWriter, node: s.Name) -> Value:
+    if node.name == "this" and out.this is not None:
+        return _display(out, out.this)
+    if node.name in out.scope:
+        return out.scope[node.name]
+    if node.name.startswith("_") and node.name != "_":
+        return _param(out, node.name[1:])
+    return out.mistake(_explain_name(out, node), node.at)
+
+
+def _explain_name(out: CodeWriter, node: s.Name) -> str:
+    if node.name in _GLOBALS:
+        return f'"{node.name}" is not a value; call it, or one of its functions'
+    if node.name in _PLATFORM_NAMES:
+        return f'SnapLogic\'s "{node.name}" does not exist here; use a param or a python step'
+    known = [each for each in (*out.scope, *_GLOBALS, "true", "false", "null") if " " not in each]
+    may_be_words = "/" in out.written.text and set("$(").isdisjoint(out.written.text)  # Such as a media type.
+    hint = suggest(node.name, known)
+    if may_be_words or not hint.endswith("?"):
+        hint = f"; a field is ${node.name}{s.QUOTE_HINT}"
+    if node.name == "None":
+        hint = '; did you mean "null"?'
+    elif node.name in _PYTHONS and out.written.text.startswith(f"{node.name}(", node.at):
+        hint = f"; use {_PYTHONS[node.name]}"
+    elif out.written.text[: node.at].endswith("-"):
+        hint = "; a field with a hyphen is written $['like-this']"
+    return f'no name "{node.name}"{hint}'
+
+
+def _param(out: CodeWriter, param: str) -> Value:
+    out.params.add(param)
+    read = MemberRead(s.index(s.Name("_"), param), 0, "params", param)
+    return out.assign(f"params[{out.bind(param)}]", read=read)
+
+
+def _method(out: CodeWriter, target: Value, method: str, arguments: list[s.Node], at: int, is_lenient: bool) -> Value:
+    if not is_lenient or target.kind:
+        return call_method(out, target, method, arguments, at)
+    result = out.assign("None")
+    with out.block(f"if {target} is not None"):
+        value = call_method(out, target, method, arguments, at)
+        out.line(f"{result} = {value}")
+    return Value(result.code, None, value.is_untidy)
+
+
+def _lenient(out: CodeWriter, container: Value, key: Value, default: Any) -> Value:
+    more = "" if default is None else f", {out.bind(default)}"
+    slow = f"{out.helper(find)}({container}, {key}{more})"
+    slow = slow if more else f"None if {container} is None else {slow}"
+    if key.kind is str:
+        return out.assign(f"{container}.get({key}{more}) if type({container}) is dict else {slow}")
+    return out.assign(_indexed(container, key, slow))
+
+
+def _strict(out: CodeWriter, container: Value, key: Value, read: MemberRead) -> Value:
+    slow = f"{out.helper(member)}({container}, {key})"
+    if key.constant == "length":
+        if container.kind in (str, list):
+            return out.assign(f"len({container})", int)
+        code = f"len({container}) if type({container}) is list or type({container}) is str else {slow}"
+    elif type(key.constant) is str and not key.constant.isdigit() and key.constant != "groups":
+        code = f"{container}[{key}]"  # Only an object can have it, and whatever else this raises is explained.
+    else:
+        code = _indexed(container, key, slow)
+    return out.assign(code, read=read)
+
+
+def _indexed(container: Value, key: Value, slow: str) -> str:
+    if key.constant is ABSENT:
+        guard = f"type({container}) is dict and type({key}) is str and {key} in {container}"
+    elif key.kind is int and key.constant >= 0:
+        guard = f"type({container}) is list and " + (f"len({container}) > {key}" if key.constant else container.code)
+    else:
+        return slow
+    return f"{container}[{key}] if {guard} else {slow}"
+
+
+_EMITTERS: dict[type[s.Node], Callable[[CodeWriter, Any], Value]] = {
     s.Array: _array,
     s.Arrow: lambda out, node: out.mistake("an arrow fits only in a method that takes one, such as map()", node.at),
     s.Binary: arithmetic.binary,
-    s.Chain: chains.chain,
+    s.Chain: _chain,
     s.Choice: _choice,
     s.Edit: _edit,
     s.Let: _let,
@@ -155,6 +287,6 @@ _EMITTERS: dict[type[s.Node], Callable[[Writer, Any], Value]] = {
     s.Prefix: _prefix,
     s.Root: _root,
     s.Spread: lambda out, node: out.mistake('"..." fits only in an array, an object or the arguments of a method'),
-    s.Template: _template,
+    s.Template: lambda out, node: arithmetic.concatenate(out, [out.value(part) for part in node.parts]),
     s.Written: _written,
 }

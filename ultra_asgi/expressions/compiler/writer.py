@@ -33,7 +33,7 @@ class Value(NamedTuple):
         return self.code
 
 
-class Read(NamedTuple):
+class MemberRead(NamedTuple):
     """A line that takes `key` from `container`, as the link at `position` of `chain`."""
 
     chain: s.Chain
@@ -42,26 +42,28 @@ class Read(NamedTuple):
     key: Any
 
 
-class Writer:
+class CodeWriter:
+    """Writes one function. Its attributes gather what the function reads, and what is wrong with the expression."""
+
     def __init__(
-        self, emit: Callable[["Writer", s.Node], Value], null_safe: bool, namespace: dict[str, Any], may_guess: bool
+        self, emit: Callable[["CodeWriter", s.Node], Value], null_safe: bool, namespace: dict[str, Any], may_guess: bool
     ) -> None:
         self._emit = emit
         self.null_safe = null_safe
         self.lines: list[str] = []
-        self.sites: list[tuple[s.Written, Read | None]] = []
+        self.sites: list[tuple[s.Written, MemberRead | None]] = []  # For each line, what explains its failure.
         self.namespace = namespace
         self.may_guess = may_guess
         self.has_guessed = False
         self.scope: dict[str, Value] = {}
-        self.this: list[tuple[Value | None, Value]] | None = None
+        self.this: list[tuple[Value | None, Value]] | None = None  # The fields so far of the innermost object.
         self.written = s.Written("", "", s.Root())
         self.mistakes: list[tuple[s.Written, s.Unreadable]] = []
-        self.reads: set[str | None] = set()
+        self.reads: set[str | None] = set()  # `None` stands for the whole document.
         self.params: set[str] = set()
         self.varies = False
         self.indent = 2
-        self.arrows = 0
+        self.arrows = 0  # How many arrows are around the line that is being written.
         self.counts_sizes = False
         self.products = 0
         self._count = 0
@@ -85,7 +87,8 @@ class Writer:
         return f"{stem}{self._count}"
 
     def bind(self, thing: Any) -> str:
-        self.namespace[name := f"k{len(self.namespace)}"] = thing
+        name = f"k{len(self.namespace)}"
+        self.namespace[name] = thing
         return name
 
     def helper(self, function: Callable[..., Any]) -> str:
@@ -97,14 +100,17 @@ class Writer:
     def constant(self, value: Any) -> Value:
         return Value(self.bind(value), type(value) if type(value) in (str, int, float, bool) else None, constant=value)
 
-    def line(self, code: str, read: Read | None = None) -> None:
+    def line(self, code: str, read: MemberRead | None = None) -> None:
         if self.indent > MAX_INDENT:
             raise s.Unreadable("the expression has too many conditions and arrows inside one another")
         self.lines.append("    " * self.indent + code)
         self.sites.append((self.written, read))
 
-    def assign(self, code: str, kind: type | None = None, is_untidy: bool = False, read: Read | None = None) -> Value:
-        self.line(f"{(name := self.fresh())} = {code}", read)
+    def assign(
+        self, code: str, kind: type | None = None, is_untidy: bool = False, read: MemberRead | None = None
+    ) -> Value:
+        name = self.fresh()
+        self.line(f"{name} = {code}", read)
         return Value(name, kind, is_untidy)
 
     def used_once(self, value: Value) -> str:
@@ -157,9 +163,8 @@ class Writer:
         """Make `value` fit to be a result, a member or an argument."""
         if value.is_untidy:
             is_float = f"type({value}) is {'not int' if value.is_number else 'float'}"
-            self.line(
-                f"if {is_float} and {value}.is_integer() and -{SAFE} <= {value} <= {SAFE}: {value} = trunc({value})"
-            )
+            is_whole = f"{value}.is_integer() and -{SAFE} <= {value} <= {SAFE}"
+            self.line(f"if {is_float} and {is_whole}: {value} = trunc({value})")
         return Value(value.code, value.kind, False, value.constant)
 
     def as_number(self, value: Value) -> Value:
@@ -171,9 +176,8 @@ class Writer:
             return self.assign(f"+{value}", float, True)
         if self._is_named(value):
             value = self.assign(value.code, None, value.is_untidy)  # A named value may be used again as it was.
-        convert = (
-            f"{self.helper(number_from_text)}({value}) if type({value}) is str else {self.helper(to_number)}({value})"
-        )
+        from_text, from_other = self.helper(number_from_text), self.helper(to_number)
+        convert = f"{from_text}({value}) if type({value}) is str else {from_other}({value})"
         self.line(f"if not {is_number(value)}: {value} = {convert}")
         return Value(value.code, float, True)
 
@@ -205,5 +209,7 @@ def is_number(value: Value) -> str:
 def either(name: str, values: list[Value]) -> Value:
     """Describe the variable `name`, which holds one of `values`."""
     kinds = {value.kind for value in values}
-    kind = float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else None
+    if kinds == {int, float}:
+        kinds = {float}
+    kind = kinds.pop() if len(kinds) == 1 else None
     return Value(name, kind, any(value.is_untidy for value in values))

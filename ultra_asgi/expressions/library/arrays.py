@@ -1,19 +1,21 @@
 """Methods of arrays. None changes its array: those that do in JavaScript work on a copy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cmp_to_key, partial
 from typing import Any, NoReturn
 
 from ultra_asgi.expressions import values
-from ultra_asgi.expressions.library.table import Callback, define
+from ultra_asgi.expressions.library.table import Callback, Family
 from ultra_asgi.expressions.limits import MAX_LENGTH, MAX_RANGE, ExpressionError, check_length
 from ultra_asgi.expressions.operators import ABSENT, bounded, find, spread_items, strict_equal
 from ultra_asgi.expressions.values import hash_key, sort_key, to_integer, to_number, to_text, truthy
 
-method = partial(define, "Array")
+method = Family("Array")
+function = Family("Global")
 
 
-def _is_array(value: Any) -> bool:
+@function("Array.isArray", "Array.isArray([])", True)
+def is_array(value: Any) -> bool:
     return isinstance(value, (list, tuple))
 
 
@@ -22,44 +24,15 @@ def map_items(items: list[Any], callback: Callback) -> list[Any]:
     return [callback(item, index, items) for index, item in enumerate(items)]
 
 
-@method("flatMap", "[1, 2].flatMap(n => [n, n])", [1, 1, 2, 2])
-def flat_map(items: list[Any], callback: Callback) -> list[Any]:
-    return _joined(callback(item, index, items) for index, item in enumerate(items))
-
-
-def _passing(items: list[Any], test: Callback, backward: bool = False) -> Iterator[int]:
-    indexes = range(len(items))
-    return (index for index in (indexes[::-1] if backward else indexes) if truthy(test(items[index], index, items)))
+def _first(items: list[Any], test: Callback, step: int = 1) -> int:
+    """Give the index of the first item that passes, or -1. A `step` of -1 searches from the end."""
+    indexes = range(len(items))[::step]
+    return next((index for index in indexes if truthy(test(items[index], index, items))), -1)
 
 
 @method("filter", "[1, 2, 3].filter(n => n > 1)", [2, 3])
 def filter_items(items: list[Any], test: Callback) -> list[Any]:
-    return [items[index] for index in _passing(items, test)]
-
-
-@method("findIndex", "[1, 2, 3].findIndex(n => n > 1)", 1)
-def find_index(items: list[Any], test: Callback) -> int:
-    return next(_passing(items, test), -1)
-
-
-@method("findLastIndex", "[1, 2, 3].findLastIndex(n => n > 1)", 2)
-def find_last_index(items: list[Any], test: Callback) -> int:
-    return next(_passing(items, test, backward=True), -1)
-
-
-@method("find", "[1, 2, 3].find(n => n > 1)", 2)
-def find_item(items: list[Any], test: Callback) -> Any:
-    return find(items, find_index(items, test))
-
-
-@method("findLast", "[1, 2, 3].findLast(n => n > 1)", 3)
-def find_last(items: list[Any], test: Callback) -> Any:
-    return find(items, find_last_index(items, test))
-
-
-@method("some", "[1, 2].some(n => n > 1)", True)
-def some(items: list[Any], test: Callback) -> bool:
-    return find_index(items, test) >= 0
+    return [item for index, item in enumerate(items) if truthy(test(item, index, items))]
 
 
 @method("every", "[1, 2].every(n => n > 1)", False)
@@ -67,11 +40,26 @@ def every(items: list[Any], test: Callback) -> bool:
     return all(truthy(test(item, index, items)) for index, item in enumerate(items))
 
 
+position = Family("Array", takes=Callback, gives=int)
+position.add("findIndex", "[1, 2, 3].findIndex(n => n > 1)", 1, lambda items, test: _first(items, test))
+position.add("findLastIndex", "[1, 2, 3].findLastIndex(n => n > 1)", 2, lambda items, test: _first(items, test, -1))
+by_arrow = Family("Array", takes=Callback)
+by_arrow.add("find", "[1, 2, 3].find(n => n > 1)", 2, lambda items, test: find(items, _first(items, test)))
+by_arrow.add("findLast", "[1, 2, 3].findLast(n => n > 1)", 3, lambda items, test: find(items, _first(items, test, -1)))
+by_arrow.add("some", "[1, 2].some(n => n > 1)", True, lambda items, test: _first(items, test) >= 0)
+
+
+@method("flatMap", "[1, 2].flatMap(n => [n, n])", [1, 1, 2, 2])
+def flat_map(items: list[Any], callback: Callback) -> list[Any]:
+    return _joined(callback(item, index, items) for index, item in enumerate(items))
+
+
 def refuse_empty() -> NoReturn:
     raise ExpressionError("an empty array cannot be reduced without a first value")
 
 
-def _fold(items: list[Any], indexes: range, callback: Callback, total: Any) -> Any:
+def _fold(step: int, items: list[Any], callback: Callback, first: Any = ABSENT) -> Any:
+    total, indexes = first, range(len(items))[::step]
     if total is ABSENT:
         if not items:
             refuse_empty()
@@ -81,14 +69,8 @@ def _fold(items: list[Any], indexes: range, callback: Callback, total: Any) -> A
     return total
 
 
-@method("reduce", "[1, 2, 3].reduce((sum, n) => sum + n, 0)", 6)
-def reduce(items: list[Any], callback: Callback, first: Any = ABSENT) -> Any:
-    return _fold(items, range(len(items)), callback, first)
-
-
-@method("reduceRight", "['a', 'b'].reduceRight((text, each) => text + each)", "ba")
-def reduce_right(items: list[Any], callback: Callback, first: Any = ABSENT) -> Any:
-    return _fold(items, range(len(items))[::-1], callback, first)
+method.add("reduce", "[1, 2, 3].reduce((sum, n) => sum + n, 0)", 6, partial(_fold, 1))
+method.add("reduceRight", "['a', 'b'].reduceRight((text, each) => text + each)", "ba", partial(_fold, -1))
 
 
 def _first_equal(items: list[Any], wanted: Any, indexes: range) -> int:
@@ -110,11 +92,11 @@ def last_index_of(items: list[Any], item: Any, start: int = -1) -> int:
     return _first_equal(items, item, range(len(items))[start::-1])
 
 
-@method(
-    "includes contains", "[1, 2].includes(2)", True, fast={1: "{1} in {0} if type({1}) is str else {call}({0}, {1})"}
-)
+@method("includes contains", "[1, 2].includes(2)", True, {1: "{1} in {0} if type({1}) is str else {call}({0}, {1})"})
 def includes(items: list[Any], item: Any, start: int = 0) -> bool:
-    return index_of(items, item, start) >= 0 if item == item else any(each != each for each in items[start:])
+    if item != item:  # Unlike indexOf, it finds NaN.
+        return any(each != each for each in items[start:])
+    return index_of(items, item, start) >= 0
 
 
 @method("join", "[1, null, 'a'].join('-')", "1--a")
@@ -136,26 +118,26 @@ def slice_items(items: list[Any], start: int = 0, end: int | None = None) -> lis
 def _joined(parts: Iterable[Any]) -> list[Any]:
     joined: list[Any] = []
     for part in parts:
-        joined += part if _is_array(part) else (part,)
+        joined += part if is_array(part) else (part,)
         check_length(len(joined))
     return joined
 
 
-@method("concat", "[1].concat([2, 3], 4)", [1, 2, 3, 4])
-def concat(items: list[Any], *others: Any) -> list[Any]:
-    return _joined((items, *others))
+method.add("pop", "[1, 2].pop()", 2, lambda items: items[-1] if items else None)
+method.add("shift", "[1, 2].shift()", 1, lambda items: items[0] if items else None)
+new_array = Family("Array", gives=list)
+new_array.add("concat", "[1].concat([2, 3], 4)", [1, 2, 3, 4], lambda items, *others: _joined((items, *others)))
+new_array.add("reverse toReversed", "[1, 2].reverse()", [2, 1], lambda items: items[::-1])
+array_maker = Family("Global", gives=list)
+array_maker.add("Array.of", "Array.of(1, 2)", [1, 2], lambda *items: list(items))
+array_maker.add("sl.ensureArray", "sl.ensureArray('a')", ["a"], lambda value: _joined([value]))
 
 
 @method("flat", "[1, [2, [3]]].flat()", [1, 2, [3]])
 def flat(items: list[Any], depth: int = 1) -> list[Any]:
-    while depth > 0 and any(map(_is_array, items)):
+    while depth > 0 and any(map(is_array, items)):
         items, depth = _joined(items), depth - 1
     return items
-
-
-@method("reverse toReversed", "[1, 2].reverse()", [2, 1])
-def reverse(items: list[Any]) -> list[Any]:
-    return items[::-1]
 
 
 @method("sort toSorted", "[10, 9].sort((a, b) => a - b)", [9, 10])
@@ -172,24 +154,16 @@ def sort_by(items: list[Any], key: Callback) -> list[Any]:
     if len(items) < 2:
         return items
     keys = list(map(key, items))
-    if not (types := set(map(type, keys))) <= {int, float} and types != {str}:
+    types = set(map(type, keys))
+    if not types <= {int, float} and types != {str}:  # Python's own order is right, and quicker, for these.
         keys = list(map(sort_key, keys))
     return [items[index] for index in sorted(range(len(items)), key=keys.__getitem__)]
 
 
-@method("pop", "[1, 2].pop()", 2)
-def last(items: list[Any]) -> Any:
-    return items[-1] if items else None
-
-
-@method("shift", "[1, 2].shift()", 1)
-def first(items: list[Any]) -> Any:
-    return items[0] if items else None
-
-
 @method("toSpliced", "[1, 2, 3].toSpliced(1, 1, 'x')", [1, "x", 3])
 def to_spliced(items: list[Any], start: int, count: int | None = None, *added: Any) -> list[Any]:
-    return [*items[:start], *added, *(() if count is None else items[start:][max(count, 0) :])]
+    rest = [] if count is None else items[start:][max(count, 0) :]
+    return [*items[:start], *added, *rest]
 
 
 @method("splice", "[1, 2, 3].splice(1, 1)", [2])
@@ -217,23 +191,13 @@ def to_object(items: list[Any], key: Callback, value: Callback = ABSENT) -> dict
     return dict(zip(map(to_text, map_items(items, key)), members, strict=True))
 
 
-@define("Global", "Set", "[...new Set([1, 2, 1])]", [1, 2])
+@function("Set", "[...new Set([1, 2, 1])]", [1, 2])
 def unique(items: Any = ()) -> list[Any]:
     """Gives an array without repeats."""
     return list({hash_key(item): item for item in spread_items(items)}.values())
 
 
-@define("Global", "Array.isArray", "Array.isArray([])", True)
-def is_array(value: Any) -> bool:
-    return _is_array(value)
-
-
-@define("Global", "Array.of", "Array.of(1, 2)", [1, 2])
-def array_of(*items: Any) -> list[Any]:
-    return list(items)
-
-
-@define("Global", "Array.from", "Array.from({length: 2}, (_, i) => i)", [0, 1])
+@function("Array.from", "Array.from({length: 2}, (_, i) => i)", [0, 1])
 def array_from(source: Any, callback: Callback = ABSENT) -> list[Any]:
     if isinstance(source, dict):
         check_length(length := to_integer(source.get("length")), MAX_RANGE)
@@ -242,23 +206,18 @@ def array_from(source: Any, callback: Callback = ABSENT) -> list[Any]:
     return items if callback is ABSENT else map_items(items, callback)
 
 
-@define("Global", "sl.range", "sl.range(1, 7, 2)", [1, 3, 5])
+@function("sl.range", "sl.range(1, 7, 2)", [1, 3, 5])
 def number_range(start: int, stop: int | None = None, step: int = 1) -> list[Any]:
     numbers = range(start) if stop is None else range(start, stop, step)
     check_length(len(numbers[: MAX_RANGE + 1]), MAX_RANGE)
     return list(numbers)
 
 
-@define("Global", "sl.zip", "sl.zip([1, 2], ['a', 'b'])", [[1, "a"], [2, "b"]])
+@function("sl.zip", "sl.zip([1, 2], ['a', 'b'])", [[1, "a"], [2, "b"]])
 def zip_arrays(*arrays: Any) -> list[Any]:
     return [list(row) for row in zip(*map(spread_items, arrays), strict=False)]
 
 
-@define("Global", "sl.zipObject", "sl.zipObject(['a', 'b'], [1, 2])", {"a": 1, "b": 2})
+@function("sl.zipObject", "sl.zipObject(['a', 'b'], [1, 2])", {"a": 1, "b": 2})
 def zip_object(keys: Any, members: Any) -> dict[str, Any]:
     return {to_text(key): find(members, index) for index, key in enumerate(spread_items(keys))}
-
-
-@define("Global", "sl.ensureArray", "sl.ensureArray('a')", ["a"])
-def ensure_array(value: Any) -> list[Any]:
-    return _joined([value])

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import html
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date
 from functools import partial
 from math import isfinite
@@ -13,19 +13,21 @@ from urllib.parse import quote, unquote
 
 from ultra_asgi import jsonio
 from ultra_asgi.errors import HTTPError
-from ultra_asgi.expressions.library.table import define
+from ultra_asgi.expressions.library.table import Family
 from ultra_asgi.expressions.limits import ExpressionError, check_length
 from ultra_asgi.expressions.literals import join_surrogates
-from ultra_asgi.expressions.operators import bounded
+from ultra_asgi.expressions.operators import bounded, listed_fields
 from ultra_asgi.expressions.values import plain, to_integer, to_text
+from ultra_asgi.redaction import to_json
 
-function = partial(define, "Encoding")
+function = Family("Encoding")
 _BAD_ESCAPE = re.compile(r"%(?![0-9a-fA-F]{2})")
-_RESERVED_ESCAPE = re.compile(r"%(?=2[346bBcCfF]|3[aAbBdDfF]|40)")
+_RESERVED = re.compile(r"%(?=2[346bBcCfF]|3[aAbBdDfF]|40)")
 
 
 def _bytes(value: Any) -> bytes:
-    return value if type(value := plain(value)) is bytes else to_text(value).encode()
+    value = plain(value)
+    return value if type(value) is bytes else to_text(value).encode()
 
 
 @function("JSON.parse", "JSON.parse('[1, null]')", [1, None])
@@ -49,32 +51,37 @@ def stringify(value: Any, names: Any = None, indent: Any = None) -> str:
 
 
 def _json_parts(value: Any, names: list[Any] | None, gap: str, margin: str) -> Iterator[str]:
-    """The package's encoder would write `4.0`, and could not stop at the limit."""
+    """Give the text piece by piece. The package's encoder would write `4.0`, and could not stop at the limit."""
     value = plain(value)
     if type(value) is float:
         yield to_text(value) if isfinite(value) else "null"
-    elif type(value) not in (list, dict) or not value:
-        yield jsonio.encode(to_text(value) if isinstance(value, date) else value).decode()
-    else:
-        is_list, separator = type(value) is list, ""
-        yield "[" if is_list else "{"
-        for key in range(len(value)) if is_list else value if names is None else [n for n in names if n in value]:
-            yield separator + margin + gap
-            if not is_list:
-                yield jsonio.encode(to_text(key)).decode() + (": " if gap else ":")
-            yield from _json_parts(value[key], names, gap, margin + gap)
-            separator = ","
-        yield margin + ("]" if is_list else "}")
+        return
+    if type(value) is dict:
+        value = listed_fields(value)
+    if type(value) not in (list, dict) or not value:
+        encode = jsonio.encode if type(value) in (str, int, bool) else to_json  # A model may hold a credential too.
+        yield encode(to_text(value) if isinstance(value, date) else value).decode()
+        return
+    is_list, separator = type(value) is list, ""
+    keys = range(len(value)) if is_list else value
+    if names is not None and not is_list:
+        keys = [name for name in names if name in value]
+    yield "[" if is_list else "{"
+    for key in keys:
+        yield separator + margin + gap
+        if not is_list:
+            yield jsonio.encode(to_text(key)).decode() + (": " if gap else ":")
+        yield from _json_parts(value[key], names, gap, margin + gap)
+        separator = ","
+    yield margin + ("]" if is_list else "}")
 
 
-@function("encodeURIComponent", "encodeURIComponent('a b/c')", "a%20b%2Fc")
-def encode_component(text: str) -> str:
-    return bounded(quote(text, safe="!*'()"))
+def _percent_encode(safe: str, text: str) -> str:
+    return bounded(quote(text, safe=safe))
 
 
-@function("encodeURI", "encodeURI('/a b?c=d')", "/a%20b?c=d")
-def encode_uri(text: str) -> str:
-    return bounded(quote(text, safe="!*'();/?:@&=+$,#"))
+function.add("encodeURIComponent", "encodeURIComponent('a b/c')", "a%20b%2Fc", partial(_percent_encode, "!*'()"))
+function.add("encodeURI", "encodeURI('/a b?c=d')", "/a%20b?c=d", partial(_percent_encode, "!*'();/?:@&=+$,#"))
 
 
 @function("decodeURIComponent", "decodeURIComponent('a%20b%2Fc')", "a b/c")
@@ -87,9 +94,12 @@ def decode_component(text: str) -> str:
     raise ExpressionError("the text has a % that is not an escape of UTF-8")
 
 
-@function("decodeURI", "decodeURI('a%20b%2Fc')", "a b%2Fc")
-def decode_uri(text: str) -> str:
-    return decode_component(_RESERVED_ESCAPE.sub("%25", text))
+coder = Family("Encoding", takes=str, gives=str)
+coder.add("decodeURI", "decodeURI('a%20b%2Fc')", "a b%2Fc", lambda text: decode_component(_RESERVED.sub("%25", text)))
+coder.add("HTML.encode", "HTML.encode('a < b')", "a &lt; b", lambda text: bounded(html.escape(text)))
+coder.add("HTML.decode", "HTML.decode('a &lt; b')", "a < b", lambda text: html.unescape(text))
+to_bytes = Family("Encoding", takes=str)
+to_bytes.add("Iconv.encode", "Iconv.encode('é', 'latin1')", b"\xe9", lambda text, charset="utf-8": text.encode(charset))
 
 
 @function("String.fromCharCode String.fromCodePoint", "String.fromCharCode(72, 105)", "Hi")
@@ -98,13 +108,11 @@ def from_char_code(*codes: int) -> str:
 
 
 @function("Base64.encode", "Base64.encode('hi')", "aGk=")
-def encode_base64(value: Any) -> str:
+def to_base64(value: Any) -> str:
     return bounded(base64.b64encode(_bytes(value)).decode())
 
 
-@function("Base64.encodeAsBinary", "Base64.encodeAsBinary('hi')", b"aGk=")
-def encode_base64_bytes(value: Any) -> bytes:
-    return encode_base64(value).encode()
+function.add("Base64.encodeAsBinary", "Base64.encodeAsBinary('hi')", b"aGk=", lambda value: to_base64(value).encode())
 
 
 @function("Base64.decodeAsBinary", "Base64.decodeAsBinary('aGk=')", b"hi")
@@ -125,33 +133,15 @@ def decode_base64(text: str) -> str:
         raise ExpressionError("the decoded bytes are not UTF-8; use Base64.decodeAsBinary()") from None
 
 
-@function("Iconv.encode", "Iconv.encode('é', 'latin1')", b"\xe9")
-def encode_text(text: str, charset: str = "utf-8") -> bytes:
-    return text.encode(charset)
-
-
 @function("Iconv.decode", "Iconv.decode(Base64.decodeAsBinary('6Q=='), 'latin1')", "é")
 def decode_text(data: Any, charset: str = "utf-8") -> str:
     return _bytes(data).decode(charset)
 
 
-@function("HTML.encode", "HTML.encode('a < b')", "a &lt; b")
-def encode_html(text: str) -> str:
-    return bounded(html.escape(text))
-
-
-@function("HTML.decode", "HTML.decode('a &lt; b')", "a < b")
-def decode_html(text: str) -> str:
-    return html.unescape(text)
-
-
-def _digest(algorithm: str) -> Callable[[Any], str]:
-    def digest(value: Any) -> str:
-        """In hexadecimal."""
-        return hashlib.new(algorithm, _bytes(value), usedforsecurity=False).hexdigest()
-
-    return digest
+def _digest(algorithm: str, value: Any) -> str:
+    """In hexadecimal."""
+    return hashlib.new(algorithm, _bytes(value), usedforsecurity=False).hexdigest()
 
 
 for _name, _start in {"md5": "90015098", "sha1": "a9993e36", "sha256": "ba7816bf", "sha512": "ddaf35a1"}.items():
-    function(f"Digest.{_name}", f"Digest.{_name}('abc').slice(0, 8)", _start)(_digest(_name))
+    function.add(f"Digest.{_name}", f"Digest.{_name}('abc').slice(0, 8)", _start, partial(_digest, _name))

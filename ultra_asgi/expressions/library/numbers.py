@@ -1,4 +1,4 @@
-"""Methods of numbers, `Math`, and the functions that make numbers."""
+"""Methods of numbers, `Math`, the functions that make numbers, and `sprintf`, which formats them as Java and C do."""
 
 import math
 import random
@@ -7,20 +7,23 @@ import uuid
 from collections.abc import Callable
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import partial
+from itertools import count
 from math import floor, inf, isfinite, nan
 from typing import Any
 
-from ultra_asgi.expressions.library.table import CONSTANTS, VARIES, define
-from ultra_asgi.expressions.limits import ExpressionError
+from ultra_asgi.expressions.library.table import CONSTANTS, VARIES, Family
+from ultra_asgi.expressions.limits import MAX_WIDTH, ExpressionError, check_length
 from ultra_asgi.expressions.operators import power, type_of
 from ultra_asgi.expressions.values import DECIMAL, SAFE, SPACE, to_number, to_text, truthy, with_common_numbers
 
-method = partial(define, "Number")
-function = partial(define, "Global")
-maths = partial(define, "Math")
+method = Family("Number")
+function = Family("Global")
+maths = Family("Math", takes=float, gives=float)
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _FIXED = [f"%.{digits}f" for digits in range(21)]
 _EXACT = Context(prec=5000, rounding=ROUND_HALF_UP)
+_POLES: dict[tuple[str, float], float] = {("log1p", -1): -inf, ("atanh", -1): -inf, ("atanh", 1): inf}
+_POLES |= {(name, 0): -inf for name in ("log", "log2", "log10")}  # Python raises where these are infinite.
 
 CONSTANTS |= {
     "Math.PI": math.pi,
@@ -40,10 +43,7 @@ CONSTANTS |= {
     "Number.NEGATIVE_INFINITY": -inf,
     "Number.NaN": nan,
 }
-
-
-def _is_finite(number: float) -> bool:
-    return type(number) is int or isfinite(number)
+_CONVERSION = re.compile(r"%(?:([1-9][0-9]{0,8})\$)?([-+ 0,]*+)([0-9]*+)(?:\.([0-9]++))?(.?)", re.DOTALL)
 
 
 def _check_digits(digits: int, least: int = 0) -> None:
@@ -67,7 +67,7 @@ def to_fixed(number: float, digits: int = 0) -> str:
 
 @method("toExponential", "(1234).toExponential(1)", "1.2e+3")
 def to_exponential(number: float, digits: int | None = None) -> str:
-    if not _is_finite(number):
+    if not is_finite(number):
         return to_text(number)
     if digits is None:
         return f"{_EXACT.normalize(Decimal(to_text(number))):e}"
@@ -79,7 +79,7 @@ def to_exponential(number: float, digits: int | None = None) -> str:
 
 @method("toPrecision", "(12.34).toPrecision(3)", "12.3")
 def to_precision(number: float, digits: int | None = None) -> str:
-    if digits is None or not _is_finite(number):
+    if digits is None or not is_finite(number):
         return to_text(number)
     _check_digits(digits, 1)
     text = to_exponential(number, digits - 1)
@@ -89,7 +89,7 @@ def to_precision(number: float, digits: int | None = None) -> str:
 @method("toString", "(255).toString(16)", "ff")
 def number_to_string(number: float, radix: int = 10) -> str:
     """A radix other than 10 is for whole numbers."""
-    if radix == 10 or not _is_finite(number):
+    if radix == 10 or not is_finite(number):
         return to_text(number)
     if not 2 <= radix <= 36 or number % 1:
         raise ExpressionError("toString() needs a radix from 2 to 36, and a whole number unless the radix is 10")
@@ -103,31 +103,24 @@ def number_to_string(number: float, radix: int = 10) -> str:
 @method("toLocaleString", "(1234.5).toLocaleString()", "1,234.5")
 def to_locale_string(number: float) -> str:
     """Always in the style of `en-US`."""
-    if not _is_finite(number):
+    if not is_finite(number):
         return to_text(number)
     return f"{rounded(Decimal(to_text(number)), 3):,f}".rstrip("0").rstrip(".")
 
 
-@define("Any value", "toString", "[1, 2].toString()", "1,2")
-@function("String", "String(4.0)", "4")
-def to_string(value: Any) -> str:
-    return to_text(value)
-
-
-@function("Number", "Number('0x10')", 16, fast={1: "{0}"})
-def as_number(value: float) -> float:
-    return value
-
-
-@function("Boolean", "Boolean([])", True)
-def as_boolean(value: Any) -> bool:
-    return truthy(value)
+Family("Any value", gives=str).add("toString", "[1, 2].toString()", "1,2", lambda value: to_text(value))
+Family("Global", gives=str).add("String", "String(4.0)", "4", lambda value: to_text(value))
+Family("Global", gives=bool).add("Boolean", "Boolean([])", True, lambda value: truthy(value))
+Family("Global", gives=bool).add("Number.isNaN", "Number.isNaN('abc')", False, lambda value: bool(value != value))
+Family("Global", takes=float, gives=bool).add("isNaN", "isNaN('abc')", True, lambda value: value != value)
+Family("Global", takes=float, gives=float).add("Number", "Number('0x10')", 16, lambda value: value, fast={1: "{0}"})
 
 
 @function("parseFloat Number.parseFloat", "parseFloat('2.5 kg')", 2.5)
 @with_common_numbers
 def parse_float(text: str) -> float:
-    return to_number(found[0]) if (found := DECIMAL.match(text.lstrip(SPACE))) else nan
+    found = DECIMAL.match(text.lstrip(SPACE))
+    return to_number(found[0]) if found else nan
 
 
 @function("parseInt Number.parseInt", "parseInt('42px')", 42)
@@ -135,7 +128,8 @@ def parse_int(text: str, radix: int = 0) -> float:
     if not radix and len(text) < 2000 and text.isdigit() and text.isascii():
         return int(text)
     text = text.lstrip(SPACE).lower()
-    sign, text = (-1 if text[:1] == "-" else 1), (text[1:] if text[:1] in ("+", "-") else text)
+    sign = -1 if text.startswith("-") else 1
+    text = text[1:] if text.startswith(("+", "-")) else text
     if radix in (0, 16) and text.startswith("0x"):
         text, radix = text[2:], 16
     radix = radix or 10
@@ -145,34 +139,24 @@ def parse_int(text: str, radix: int = 0) -> float:
     return sign * (int(significant, radix) if len(significant) < 2000 else inf)
 
 
-@function("isNaN", "isNaN('abc')", True)
-def is_nan(value: float) -> bool:
-    return value != value
-
-
 @function("isFinite", "isFinite('12')", True)
 def is_finite(value: float) -> bool:
-    return _is_finite(value)
-
-
-@function("Number.isNaN", "Number.isNaN('abc')", False)
-def is_nan_number(value: Any) -> bool:
-    return bool(value != value)
+    return type(value) is int or isfinite(value)
 
 
 @function("Number.isFinite", "Number.isFinite('12')", False)
-def is_finite_number(value: Any) -> bool:
-    return type_of(value) == "number" and _is_finite(to_number(value))
+def _is_number(value: Any) -> bool:
+    return type_of(value) == "number" and is_finite(to_number(value))
 
 
 @function("Number.isInteger", "Number.isInteger(4.0)", True)
-def is_integer(value: Any) -> bool:
-    return is_finite_number(value) and not value % 1
+def _is_whole(value: Any) -> bool:
+    return _is_number(value) and not value % 1
 
 
 @function("Number.isSafeInteger", "Number.isSafeInteger(2 ** 53)", False)
-def is_safe_integer(value: Any) -> bool:
-    return is_integer(value) and bool(abs(value) < SAFE)
+def _is_safe(value: Any) -> bool:
+    return _is_whole(value) and bool(abs(value) < SAFE)
 
 
 @maths("Math.round", "Math.round(2.5)", 3, fast={1: "trunc({0} + 0.5) if 1.0 <= {0} < 4e15 else {call}({0})"})
@@ -181,31 +165,6 @@ def round_half_up(x: float) -> float:
         return x
     below = floor(x)
     return below if x - below < 0.5 else below + 1
-
-
-@maths("Math.floor", "Math.floor(-1.5)", -2, fast={1: "trunc({0}) if 0.0 <= {0} < 9e15 else {call}({0})"})
-def round_down(x: float) -> float:
-    return floor(x) if -SAFE < x < SAFE else x
-
-
-@maths("Math.ceil", "Math.ceil(1.2)", 2)
-def round_up(x: float) -> float:
-    return math.ceil(x) if -SAFE < x < SAFE else x
-
-
-@maths("Math.trunc", "Math.trunc(-1.5)", -1)
-def truncate(x: float) -> float:
-    return int(x) if -SAFE < x < SAFE else x
-
-
-@maths("Math.abs", "Math.abs(-2)", 2, fast={1: "abs({0})"})
-def absolute(x: float) -> float:
-    return abs(x)
-
-
-@maths("Math.sign", "Math.sign(-2)", -1)
-def sign(x: float) -> float:
-    return (x > 0) - (x < 0) if x == x else x
 
 
 @maths("Math.max", "Math.max(1, 3)", 3, fast={2: "{0} if {0} >= {1} or {0} != {0} else {1}"})
@@ -218,45 +177,30 @@ def minimum(*numbers: float) -> float:
     return -maximum(*(-each for each in numbers))
 
 
-@maths("Math.pow", "Math.pow(2, 10)", 1024)
-def raise_to(base: float, exponent: float) -> float:
-    return power(base, exponent)  # type: ignore[no-any-return]
+def _to_whole(rounding: Callable[[float], int], x: float) -> float:
+    return rounding(x) if -SAFE < x < SAFE else x  # Any other is whole already, or is not finite.
 
 
-@maths("Math.hypot", "Math.hypot(3, 4)", 5)
-def hypot(*numbers: float) -> float:
-    return math.hypot(*numbers)
+_FAST_FLOOR = {1: "trunc({0}) if 0.0 <= {0} < 9e15 else {call}({0})"}
+maths.add("Math.floor", "Math.floor(-1.5)", -2, partial(_to_whole, floor), _FAST_FLOOR)
+maths.add("Math.ceil", "Math.ceil(1.2)", 2, partial(_to_whole, math.ceil))
+maths.add("Math.trunc", "Math.trunc(-1.5)", -1, partial(_to_whole, math.trunc))
+maths.add("Math.abs", "Math.abs(-2)", 2, lambda x: abs(x), fast={1: "abs({0})"})
+maths.add("Math.sign", "Math.sign(-2)", -1, lambda x: (x > 0) - (x < 0) if x == x else x)
+maths.add("Math.pow", "Math.pow(2, 10)", 1024, lambda base, exponent: power(base, exponent))
+maths.add("Math.hypot", "Math.hypot(3, 4)", 5, lambda *numbers: math.hypot(*numbers))
+maths.add("Math.atan2", "Math.atan2(0, 1)", 0, lambda y, x: math.atan2(y, x))
+maths.add("Math.random", "Math.random()", VARIES, lambda: random.random())
+Family("Math", gives=str).add("Math.randomUUID", "Math.randomUUID()", VARIES, lambda: str(uuid.uuid4()))
 
 
-@maths("Math.atan2", "Math.atan2(0, 1)", 0)
-def atan2(y: float, x: float) -> float:
-    return math.atan2(y, x)
-
-
-@maths("Math.random", "Math.random()", VARIES)
-def random_number() -> float:
-    return random.random()
-
-
-@maths("Math.randomUUID", "Math.randomUUID()", VARIES)
-def random_uuid() -> str:
-    return str(uuid.uuid4())
-
-
-def _total(name: str) -> Callable[[float], float]:
-    """Give the function `name` of `math`, with JavaScript's results where Python raises."""
-    compute: Callable[[float], float] = getattr(math, name)
-    poles = {"log1p": {-1: -inf}, "atanh": {1: inf, -1: -inf}}.get(name, {0: -inf})
-
-    def total(x: float) -> float:
-        try:
-            return compute(x)
-        except OverflowError:
-            return -inf if name == "sinh" and x < 0 else inf
-        except ValueError:
-            return poles.get(x, nan) if name != "acosh" else nan  # type: ignore[call-overload]
-
-    return total
+def _never_raising(name: str, x: float) -> float:
+    try:
+        return float(getattr(math, name)(x))
+    except OverflowError:
+        return -inf if name == "sinh" and x < 0 else inf
+    except ValueError:
+        return _POLES.get((name, x), nan)
 
 
 for _name, _argument, _result in [
@@ -268,4 +212,46 @@ for _name, _argument, _result in [
     *((name, 1, 0) for name in ("log", "acos", "acosh")),
     *((name, 0, 0) for name in ("expm1", "log1p", "sin", "tan", "asin", "atan", "sinh", "tanh", "asinh", "atanh")),
 ]:
-    maths(f"Math.{_name}", f"Math.{_name}({_argument})", _result)(_total(_name))
+    maths.add(f"Math.{_name}", f"Math.{_name}({_argument})", _result, partial(_never_raising, _name))
+
+
+@Family("String")("sprintf", "'%s: %05.1f'.sprintf('a', 2.25)", "a: 002.3")
+@function("sprintf", "sprintf('%2$s %1$,d', 1000, 'USD')", "USD 1,000")
+def sprintf(pattern: str, *values: Any) -> str:
+    """Fills `%s`, `%d`, `%f`, `%e`, `%x`, `%o`, `%b` and `%c`, with flags, width and precision."""
+    positions, length = count(), len(pattern)
+
+    def convert(found: re.Match[str]) -> str:
+        nonlocal length
+        position, flags, width, precision, letter = found.groups("")
+        if letter in ("%", "n"):
+            return "%" if letter == "%" else "\n"
+        if max(float(width or 0), float(precision or 0)) > MAX_WIDTH:
+            raise ExpressionError(f"a width or precision is larger than the limit of {MAX_WIDTH:,}")
+        if (index := int(position) - 1 if position else next(positions)) >= len(values):
+            raise ExpressionError("sprintf() has more conversions than values")
+        text = _format(values[index], letter.lower(), flags, int(precision) if precision else None)
+        pad = str.ljust if "-" in flags else str.zfill if "0" in flags else str.rjust
+        text = pad(text.upper() if letter.isupper() else text, int(width or 0))
+        check_length(length := length + len(text))
+        return text
+
+    return _CONVERSION.sub(convert, pattern)
+
+
+def _format(value: Any, letter: str, flags: str, precision: int | None) -> str:
+    if letter == "s":
+        return to_text(value)[:precision]
+    if letter == "b":
+        return to_text(truthy(value))
+    if letter == "c":
+        return value[:1] if isinstance(value, str) else chr(int(to_number(value)))
+    if letter not in ("d", "i", "f", "e", "x", "o"):
+        raise ExpressionError("sprintf() knows %s, %d, %f, %e, %x, %o, %b, %c, %n and %%")
+    if not is_finite(number := to_number(value)):
+        return to_text(number)
+    style = ("+" if "+" in flags else " " * (" " in flags)) + "," * ("," in flags)
+    places = 6 if precision is None else precision
+    if letter == "f":
+        return format(rounded(Decimal(to_text(number)), places), style + "f")
+    return format(number, f"{style}.{places}e") if letter == "e" else format(int(number), style + letter.strip("i"))

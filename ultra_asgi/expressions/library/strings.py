@@ -1,46 +1,58 @@
-"""Methods of text."""
+"""Methods of text, and of the regular expressions that search it."""
 
 import re
 import unicodedata
+from collections.abc import Callable
 from functools import partial
+from itertools import islice
+from types import FunctionType
 from typing import Any
 
-from ultra_asgi.expressions.library.table import define
-from ultra_asgi.expressions.limits import ExpressionError, check_length
-from ultra_asgi.expressions.values import ASCII_SPACE, SPACE
+from ultra_asgi.expressions.library.table import Family, Replacement
+from ultra_asgi.expressions.limits import MAX_LENGTH, ExpressionError, check_length
+from ultra_asgi.expressions.operators import Groups
+from ultra_asgi.expressions.regexes import Regex, compiled
+from ultra_asgi.expressions.values import ASCII_SPACE, SPACE, join, to_text
 
-method = partial(define, "String")
+method = Family("String")
 _RUN = re.compile(r"[^\W\d_]+|\d+")
+_IF_PLAIN = (
+    " if type({1}) is type({2}) is str and '$' not in {2} and len({0}) * len({2}) < 999_999 else {call}({0}, {1}, {2})"
+)
+_FAST_TRIM = {0: f"{{0}}.strip({ASCII_SPACE!r}) if {{0}}.isascii() else {{call}}({{0}})"}
+_FAST_SUBSTRING = {2: "{0}[{1}:{2}] if {2} and 0 <= {1} <= {2} else {call}({0}, {1}, {2})"}
+_FAST_SPLIT = {1: "{0}.split({1}) if type({1}) is str and {1} else {call}({0}, {1})"}
+_REFERENCE = re.compile(r"(\$(?:[$&`']|[0-9]{1,2}|<\w+>))")
 
 
-@method("toUpperCase toLocaleUpperCase", "'ada'.toUpperCase()", "ADA", fast={0: "{0}.upper()"})
-def upper(text: str) -> str:
-    return text.upper()
+def _upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
-@method("toLowerCase toLocaleLowerCase", "'ADA'.toLowerCase()", "ada", fast={0: "{0}.lower()"})
-def lower(text: str) -> str:
-    return text.lower()
+@method("lowerFirst", "'ADA'.lowerFirst()", "aDA")
+def _lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]
 
 
-@method("trim", "' a '.trim()", "a", fast={0: f"{{0}}.strip({ASCII_SPACE!r}) if {{0}}.isascii() else {{call}}({{0}})"})
-def trim(text: str) -> str:
-    return text.strip(SPACE)
+change = Family("String", takes=int, gives=str)
+change.add("toUpperCase toLocaleUpperCase", "'ada'.toUpperCase()", "ADA", lambda text: text.upper(), {0: "{0}.upper()"})
+change.add("toLowerCase toLocaleLowerCase", "'ADA'.toLowerCase()", "ada", lambda text: text.lower(), {0: "{0}.lower()"})
+change.add("trim", "' a '.trim()", "a", lambda text: text.strip(SPACE), _FAST_TRIM)
+change.add("trimStart trimLeft", "' a '.trimStart()", "a ", lambda text: text.lstrip(SPACE))
+change.add("trimEnd trimRight", "' a '.trimEnd()", " a", lambda text: text.rstrip(SPACE))
+change.add("charAt", "'abc'.charAt(1)", "b", lambda text, index=0: text[index : index + 1] if index >= 0 else "")
+change.add("upperFirst", "'aDA'.upperFirst()", "ADA", _upper_first)
+change.add("capitalize", "'aDA'.capitalize()", "Ada", lambda text: _upper_first(text.lower()))
+change.add("snakeCase", "'firstName'.snakeCase()", "first_name", lambda text: "_".join(_words(text)))
+change.add("kebabCase", "'firstName'.kebabCase()", "first-name", lambda text: "-".join(_words(text)))
+
+for _group, _empty in {"String": "''", "Array": "[]", "Object": "({})"}.items():
+    Family(_group, gives=bool).add("isEmpty", f"{_empty}.isEmpty()", True, lambda value: not value)
 
 
-@method("trimStart trimLeft", "' a '.trimStart()", "a ")
-def trim_start(text: str) -> str:
-    return text.lstrip(SPACE)
-
-
-@method("trimEnd trimRight", "' a '.trimEnd()", " a")
-def trim_end(text: str) -> str:
-    return text.rstrip(SPACE)
-
-
-@method("charAt", "'abc'.charAt(1)", "b")
-def char_at(text: str, index: int = 0) -> str:
-    return text[index : index + 1] if index >= 0 else ""
+@method("camelCase", "'first name'.camelCase()", "firstName")
+def camel_case(text: str) -> str:
+    return _lower_first("".join(map(_upper_first, _words(text))))
 
 
 @method("charCodeAt codePointAt", "'abc'.charCodeAt(1)", 98)
@@ -49,7 +61,7 @@ def char_code_at(text: str, index: int = 0) -> float:
 
 
 @method("at", "'abc'.at(-1)", "c")
-@define("Array", "at", "[1, 2, 3].at(-1)", 3)
+@Family("Array")("at", "[1, 2, 3].at(-1)", 3)
 def at(items: Any, index: int) -> Any:
     return items[index] if -len(items) <= index < len(items) else None
 
@@ -61,7 +73,12 @@ def concat(text: str, *others: str) -> str:
 
 
 def _clamp(position: int, text: str) -> int:
-    return 0 if position < 0 else position if position < len(text) else len(text)
+    return max(0, min(position, len(text)))
+
+
+@method("indexOf", "'abcb'.indexOf('b')", 1, fast={1: "{0}.find({1})"})
+def index_of(text: str, part: str, start: int = 0) -> int:
+    return text.find(part, _clamp(start, text))
 
 
 @method("includes contains", "'abc'.includes('bc')", True, fast={1: "{1} in {0}"})
@@ -79,11 +96,6 @@ def ends_with(text: str, part: str, end: int | None = None) -> bool:
     return text.endswith(part, 0, end and _clamp(end, text))
 
 
-@method("indexOf", "'abcb'.indexOf('b')", 1, fast={1: "{0}.find({1})"})
-def index_of(text: str, part: str, start: int = 0) -> int:
-    return text.find(part, _clamp(start, text))
-
-
 @method("lastIndexOf", "'abcb'.lastIndexOf('b')", 3)
 def last_index_of(text: str, part: str, start: int | None = None) -> int:
     return text.rfind(part, 0, None if start is None else _clamp(start, text) + len(part))
@@ -94,15 +106,10 @@ def slice_text(text: str, start: int = 0, end: int | None = None) -> str:
     return text[start:end]
 
 
-@method(
-    "substring",
-    "'abcd'.substring(1, 3)",
-    "bc",
-    fast={2: "{0}[{1}:{2}] if {2} and 0 <= {1} <= {2} else {call}({0}, {1}, {2})"},
-)
+@method("substring", "'abcd'.substring(1, 3)", "bc", _FAST_SUBSTRING)
 def substring(text: str, start: int = 0, end: int | None = None) -> str:
-    start = start if start > 0 else 0
-    end = len(text) if end is None else end if end > 0 else 0
+    start = max(start, 0)
+    end = len(text) if end is None else max(end, 0)
     return text[start:end] if start <= end else text[end:start]
 
 
@@ -119,21 +126,17 @@ def repeat(text: str, count: int) -> str:
     return text * count
 
 
-def _padding(text: str, length: int, filler: str) -> str:
-    if (missing := length - len(text)) <= 0 or not filler:
-        return ""
+def _pad(at_start: bool, text: str, length: int, filler: str = " ") -> str:
+    missing = length - len(text)
+    if missing <= 0 or not filler:
+        return text
     check_length(length)
-    return (filler * (missing // len(filler) + 1))[:missing]
+    padding = (filler * (missing // len(filler) + 1))[:missing]
+    return padding + text if at_start else text + padding
 
 
-@method("padStart", "'5'.padStart(3, '0')", "005")
-def pad_start(text: str, length: int, filler: str = " ") -> str:
-    return _padding(text, length, filler) + text
-
-
-@method("padEnd", "'5'.padEnd(3, '.')", "5..")
-def pad_end(text: str, length: int, filler: str = " ") -> str:
-    return text + _padding(text, length, filler)
+method.add("padStart", "'5'.padStart(3, '0')", "005", partial(_pad, True))
+method.add("padEnd", "'5'.padEnd(3, '.')", "5..", partial(_pad, False))
 
 
 @method("normalize", r"'e\u0301'.normalize()", "é")
@@ -157,28 +160,6 @@ def _collation(text: str) -> tuple[Any, ...]:
     return letters, accented, unicodedata.normalize("NFD", text.swapcase())
 
 
-@method("isEmpty", "''.isEmpty()", True)
-@define("Array", "isEmpty", "[].isEmpty()", True)
-@define("Object", "isEmpty", "({a: 1}).isEmpty()", False)
-def is_empty(value: Any) -> bool:
-    return not value
-
-
-@method("capitalize", "'aDA'.capitalize()", "Ada")
-def capitalize(text: str) -> str:
-    return upper_first(text.lower())
-
-
-@method("upperFirst", "'aDA'.upperFirst()", "ADA")
-def upper_first(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-@method("lowerFirst", "'ADA'.lowerFirst()", "aDA")
-def lower_first(text: str) -> str:
-    return text[:1].lower() + text[1:]
-
-
 def _words(text: str) -> list[str]:
     """Split at whatever is no letter or digit, and where the case rises: `XMLHttp_2` is xml, http and 2."""
     words = []
@@ -192,16 +173,121 @@ def _words(text: str) -> list[str]:
     return words
 
 
-@method("camelCase", "'first name'.camelCase()", "firstName")
-def camel_case(text: str) -> str:
-    return lower_first("".join(map(upper_first, _words(text))))
+@Family("Global")("RegExp", "new RegExp('^a', 'i').test('Ab')", True)
+def as_regex(pattern: Any, flags: str = "") -> Regex:
+    if type(pattern) is Regex:
+        return compiled(pattern.source, flags) if flags else pattern
+    return compiled(to_text(pattern), flags)
 
 
-@method("snakeCase", "'firstName'.snakeCase()", "first_name")
-def snake_case(text: str) -> str:
-    return "_".join(_words(text))
+def _groups(found: re.Match[str] | None) -> Any:
+    if found is None:
+        return None
+    texts = [found[0], *found.groups()]
+    if found.re.groupindex:
+        texts = Groups(texts)
+        texts.groups = found.groupdict()
+    return texts
 
 
-@method("kebabCase", "'firstName'.kebabCase()", "first-name")
-def kebab_case(text: str) -> str:
-    return "-".join(_words(text))
+@Family("RegExp")("test", r"/^\d+$/.test('42')", True)
+def test(pattern: Regex, text: str) -> bool:
+    return pattern.search(text) is not None
+
+
+@Family("RegExp")("exec", r"/(\d)x/.exec('a1x')", ["1x", "1"])
+def first_match(pattern: Regex, text: str) -> Any:
+    return _groups(pattern.search(text))
+
+
+@method("match", r"'a1b22'.match(/\d+/g)", ["1", "22"])
+def match(text: str, pattern: Any) -> Any:
+    if (regex := as_regex(pattern)).is_global:
+        return [found[0] for found in regex.matches(text)] or None
+    return first_match(regex, text)
+
+
+@method("matchAll", r"[...'a1b2'.matchAll(/(\w)\d/g)]", [["a1", "a"], ["b2", "b"]])
+def match_all(text: str, pattern: Any) -> list[Any]:
+    return list(map(_groups, as_regex(pattern).matches(text)))
+
+
+@method("search", r"'a1'.search(/\d/)", 1)
+def search(text: str, pattern: Any) -> int:
+    found = as_regex(pattern).search(text)
+    return found.start() if found else -1
+
+
+@method("split", "'a,b'.split(',')", ["a", "b"], _FAST_SPLIT)
+def split(text: str, separator: Any = None, limit: int | None = None) -> list[Any]:
+    if type(separator) is Regex:
+        parts = _split_by_regex(text, separator)
+    elif separator is None:
+        parts = [text]
+    else:
+        mark = to_text(separator)
+        parts = text.split(mark) if mark else list(text)
+    return parts if limit is None or limit < 0 else parts[:limit]
+
+
+def _split_by_regex(text: str, separator: Regex) -> list[Any]:
+    if not text:
+        return [] if separator.search(text) else [text]
+    parts, start = [], 0
+    for found in separator.matches(text):
+        if found.end() != start and found.start() < len(text):
+            parts += [text[start : found.start()], *found.groups()]
+            start = found.end()
+    return [*parts, text[start:]]
+
+
+def _replace(everywhere: bool, text: str, pattern: Any, replacement: Replacement) -> str:
+    is_regex = type(pattern) is Regex
+    everywhere = everywhere or (is_regex and pattern.is_global)
+    if type(replacement) is not str and type(replacement) is not FunctionType:
+        replacement = to_text(replacement)
+    if type(replacement) is str and "$" not in replacement:
+        if not is_regex:
+            old = to_text(pattern)
+            count = text.count(old) if everywhere else 1
+            check_length(len(text) + count * (len(replacement) - len(old)))
+            return text.replace(old, replacement, count)
+        if (len(text) + 1) * (len(replacement) + 1) < MAX_LENGTH:
+            return str(pattern.replace(text, replacement.replace("\\", "\\\\"), 0 if everywhere else 1))
+    matches = pattern.matches(text) if is_regex else re.finditer(re.escape(to_text(pattern)), text)
+    expand = _expander(text, replacement)
+    parts: list[str] = []
+    start, length = 0, len(text)
+    for found in islice(matches, None if everywhere else 1):
+        parts += (text[start : found.start()], new := expand(found))
+        start = found.end()
+        check_length(length := length + len(new) - start + found.start())
+    return "".join([*parts, text[start:]])
+
+
+_SWAP = r"'Ada King'.replace(/(\w+) (\w+)/, '$2, $1')"
+method.add("replace", _SWAP, "King, Ada", partial(_replace, False), {2: "{0}.replace({1}, {2}, 1)" + _IF_PLAIN})
+_SLASHES = "'a.b.c'.replaceAll('.', '/')"
+method.add("replaceAll", _SLASHES, "a/b/c", partial(_replace, True), {2: "{0}.replace({1}, {2})" + _IF_PLAIN})
+
+
+def _expander(text: str, replacement: Replacement) -> Callable[[re.Match[str]], str]:
+    if callable(replacement):
+        return lambda found: to_text(replacement(found[0], *found.groups(), found.start(), text))
+    pieces = _REFERENCE.split(replacement)
+    return lambda found: join((_refer(found, each) if at % 2 else each for at, each in enumerate(pieces)), "")
+
+
+def _refer(found: re.Match[str], reference: str) -> str | None:
+    """Give what a reference such as `$1` or `$&` stands for in a replacement."""
+    name = reference[1:]
+    if name in ("$", "&"):
+        return "$" if name == "$" else found[0]
+    if name in ("`", "'"):
+        return found.string[: found.start()] if name == "`" else found.string[found.end() :]
+    if name[0] == "<":
+        return found.groupdict().get(name[1:-1]) if found.re.groupindex else reference
+    for digits in (name, name[0]):
+        if 1 <= int(digits) <= found.re.groups:
+            return (found[int(digits)] or "") + name[len(digits) :]
+    return reference

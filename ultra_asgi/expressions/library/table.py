@@ -1,7 +1,8 @@
 """The table of everything that an expression may call. Nothing outside it is within an expression's reach.
 
-A function's annotations tell the compiler how to convert each argument (`str`, `float` for any number, `int` for a
-position or count, `Callback` for an arrow) and what it gives.
+Each function is entered with its names, an example and the example's result, which make the reference and run as tests.
+Its annotations tell the compiler what it gives, and how to convert each argument: `str` for text, `float` for any
+number, `int` for a position or a count, and `Callback` for an arrow. A method's first parameter is its receiver.
 """
 
 import inspect
@@ -9,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_origin
 
 from ultra_asgi.expressions.date_formats import parse_date
 from ultra_asgi.expressions.limits import ExpressionError
@@ -39,18 +40,25 @@ CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
 
 
 @dataclass
-class Entry:
+class Builtin:
     """A method of one type of value, or a global function."""
 
-    group: str
+    family: "Family"
     names: list[str]
     call: Callable[..., Any]
     example: str
     result: Any
     fast: Mapping[int, str]
     """By number of arguments, Python to write in line, where that is much quicker than a call."""
-    varies: bool
-    """Whether it reads the clock or draws a random number."""
+
+    @property
+    def varies(self) -> bool:
+        return self.result is VARIES
+
+    @property
+    def receivers(self) -> tuple[type, ...]:
+        """The types of which it is a method. A global function has none."""
+        return RECEIVERS.get(self.family.group, ())
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -58,8 +66,8 @@ class Entry:
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
-        """Those that the author gives."""
-        return list(self.signature.parameters.values())[self.group in RECEIVERS :]
+        """The parameters that an author gives, which are all but a method's receiver."""
+        return list(self.signature.parameters.values())[1 if self.receivers else 0 :]
 
     @cached_property
     def least(self) -> int:
@@ -69,16 +77,20 @@ class Entry:
         is_open = any(each.kind == each.VAR_POSITIONAL for each in self.parameters)
         return count >= self.least and (is_open or count <= len(self.parameters))
 
+    @cached_property
+    def gives(self) -> Any:
+        returned = self.signature.return_annotation
+        return self.family.gives if returned is self.signature.empty else get_origin(returned) or returned
+
     def annotation(self, position: int) -> Any:
-        return self.parameters[min(position, len(self.parameters) - 1)].annotation
+        parameter = self.parameters[min(position, len(self.parameters) - 1)]
+        return self.family.takes if parameter.annotation is parameter.empty else parameter.annotation
 
     def usage(self, name: str) -> str:
-        shown = [
-            f"...{each.name}"
-            if each.kind == each.VAR_POSITIONAL
-            else each.name + "?" * (each.default is not each.empty)
-            for each in self.parameters
-        ]
+        shown = []
+        for each in self.parameters:
+            dots = "..." if each.kind == each.VAR_POSITIONAL else ""
+            shown.append(dots + each.name + ("" if each.default is each.empty else "?"))
         return f"{name}({', '.join(shown)})"
 
     def apply(self, name: str, arguments: Sequence[Any], *receiver: Any) -> Any:
@@ -89,39 +101,47 @@ class Entry:
         return self.call(*receiver, *converted)
 
 
-ENTRIES: list[Entry] = []
-METHODS: dict[str, list[Entry]] = {}
-FUNCTIONS: dict[str, Entry] = {}
+ENTRIES: list[Builtin] = []
+METHODS: dict[str, list[Builtin]] = {}
+FUNCTIONS: dict[str, Builtin] = {}
 CONSTANTS: dict[str, float] = {}
 VARIES: Any = object()
-"""The result of an example that differs from one call to the next."""
+"""The result of an example that differs from one call to the next, as the clock or a random number does."""
 
 
-def define(
-    group: str, names: str, example: str, result: Any, fast: Mapping[int, str] | None = None
-) -> Callable[[F], F]:
-    """Enter a function under each of `names`: as a method where `group` is a receiver, and else as a global."""
+class Family(NamedTuple):
+    """Enters functions in the table: as methods where `group` is one of the `RECEIVERS`, and otherwise as globals.
 
-    def enter(function: F) -> F:
-        ENTRIES.append(entry := Entry(group, names.split(), function, example, result, fast or {}, result is VARIES))
+    Decorate a function with it, or `add` a lambda, for which `takes` and `gives` stand in place of annotations.
+    """
+
+    group: str
+    takes: Any = Any
+    gives: Any = Any
+
+    def __call__(self, names: str, example: str, result: Any, fast: Mapping[int, str] = {}) -> Callable[[F], F]:
+        return lambda function: self.add(names, example, result, function, fast)
+
+    def add(self, names: str, example: str, result: Any, function: F, fast: Mapping[int, str] = {}) -> F:
+        entry = Builtin(self, names.split(), function, example, result, fast)
+        ENTRIES.append(entry)
         for name in entry.names:
-            if group in RECEIVERS:
+            if self.group in RECEIVERS:
                 METHODS.setdefault(name, []).append(entry)
             else:
                 FUNCTIONS[name] = entry
         return function
 
-    return enter
-
 
 def receiver(value: Any, name: str, types: tuple[type, ...]) -> Any:
     """Give `value` as one of the `types` that have the method `name`."""
-    if type(found := plain(value)) in types:
+    found = plain(value)
+    if type(found) in types:
         return found
     if datetime in types and (isinstance(found, date) or (isinstance(found, str) and not found.isdigit())):
         moment = parse_date(found) if isinstance(found, str) else aware(found)
         if isinstance(moment, datetime):
             return datetime.combine(moment.date(), moment.timetz())
-    groups = " or ".join(dict.fromkeys(entry.group for entry in METHODS[name]))
+    groups = " or ".join(dict.fromkeys(entry.family.group for entry in METHODS[name]))
     hint = "; use ?. to allow null" if value is None else f"; it is a method of {groups}"
     raise ExpressionError(f"cannot call {name}() on {type_name(value)}{hint}")
