@@ -154,9 +154,9 @@ def test_a_value_under_no_name_is_not_dropped():
     ("text", "options", "expected"),
     [
         ("1;2\n", {"header": False}, [{"column_1": "1", "column_2": "2"}]),
-        ("1,2\n", {"columns": ("a", "b")}, [{"a": "1", "b": "2"}]),
-        ("a,b\n1,2\n", {"columns": ("a", "b")}, [{"a": "1", "b": "2"}]),
-        ("x,x\n1,2\n", {"columns": ("a", "b"), "header": True}, [{"a": "1", "b": "2"}]),
+        ("1,2\n", {"columns": ["a", "b"]}, [{"a": "1", "b": "2"}]),
+        ("a,b\n1,2\n", {"columns": ["a", "b"]}, [{"a": "1", "b": "2"}]),
+        ("x,x\n1,2\n", {"columns": ["a", "b"], "header": True}, [{"a": "1", "b": "2"}]),
         ('x,"y,z\n\na,b\n1,2\n', {"skip_lines": 2}, [{"a": "1", "b": "2"}]),
         ("a,b\n'1,2',\"\n", {"quote": "'"}, [{"a": "1,2", "b": '"'}]),
         ('a,b\n"1,2"\n', {"quote": None}, [{"a": '"1', "b": '2"'}]),

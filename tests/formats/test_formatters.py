@@ -58,7 +58,7 @@ async def test_numbers_are_left_alone():
 
 @given(st.lists(st.lists(st.text('a,";é\r\n ', max_size=4).map("x".__add__), min_size=1, max_size=3), min_size=1))
 def test_any_text_survives_every_line_end(rows):
-    for newline in ("\r\n", "\n", "\r"):
+    for newline in ("crlf", "lf", "cr"):
         assert cells(b"".join(CsvWriter(CsvStyle(newline=newline)).add(rows, ""))) == rows
 
 

@@ -14,7 +14,7 @@ from tests.steps.support import failure, load, mistakes, run
 from tests.steps.upstream import HANG, Upstream
 from tests.support import free_port, program, wait_until
 from ultra_asgi import HTTPError, TriggeredTask
-from ultra_asgi.steps.web.urls import UrlTemplate, url_expression
+from ultra_asgi.connectors.http.urls import UrlTemplate, url_expression
 
 
 def http(upstream, url="/", account=None, **settings):

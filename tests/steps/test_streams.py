@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.steps.support import failure, load, mistakes, run
 from ultra_asgi import inline
 from ultra_asgi.expressions import sort_key
-from ultra_asgi.steps.streams.ordering import INVERTED, encode
+from ultra_asgi.steps.streams.sort import INVERTED, encode
 
 
 def over_list(kind, params=None, **settings):

@@ -29,7 +29,7 @@ A = TypeVar("A", bound=type[Account])
 ACCOUNT_TYPES: Registry[type[Account]] = Registry(
     "account type",
     "ultra_asgi.accounts",
-    {"http": "ultra_asgi.steps.web.settings", "sql": "ultra_asgi.connectors.sql.account"},
+    {"http": "ultra_asgi.connectors.http.account", "sql": "ultra_asgi.connectors.sql.account"},
 )
 
 

@@ -2,19 +2,37 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise, repeat, takewhile
-from typing import NamedTuple
+from typing import Annotated
+
+from msgspec import Meta
 
 from ultra_asgi.document import Document
-from ultra_asgi.document.streams import Failed
+from ultra_asgi.document.streams import Failed, Rows
 from ultra_asgi.errors import HTTPError
-from ultra_asgi.formats.csv_layout import DELIMITERS, SAMPLE_LINES, Layout, plain_layout, sampled_layout
-from ultra_asgi.formats.csv_rows import Dialect, Split, is_blank, split_lines, split_rows
-from ultra_asgi.formats.csv_table import Table
+from ultra_asgi.formats.csv_layout import (
+    DELIMITERS,
+    MAX_COLUMNS,
+    SAMPLE_LINES,
+    Dialect,
+    Layout,
+    Split,
+    is_blank,
+    plain_layout,
+    sampled_layout,
+    split_lines,
+    split_rows,
+)
 from ultra_asgi.formats.reading import MAX_ORIGINAL, Batch, bad_row, in_batches, too_large, worth_retrying
+from ultra_asgi.settings.conversion import Settings
 
 MAX_ROW = 1 << 20
+MAX_NAME = 1024  # Every document repeats each name, so a long one would multiply a small file.
+_MAX_COMPILED_WIDTH = 128
 
 # Bytes that do not decode leave a mark that no real text holds, so that the error can name their row.
 _UNDECODED = "\udcff"
@@ -24,24 +42,31 @@ _DOS_END = "\x1a"
 _EXCEL_DELIMITER = re.compile(r'"?sep=([^\w"\r\n])"?\s*', re.IGNORECASE)
 
 
-class CsvOptions(NamedTuple):
-    delimiter: str | None = None
-    charset: str = "utf-8"
-    header: bool | None = None
-    columns: tuple[str, ...] = ()
-    quote: str | None = '"'
-    escape: str | None = None
-    skip_lines: int | None = None
-    trim: bool = False
-    pad: bool = False
-    max_row: int = MAX_ROW
+class CsvOptions(Settings):
+    """The settings of `csv_parser`. A reader takes each character and the charset in their plain spelling."""
+
+    delimiter: Annotated[str | None, Meta(description="By default `,` `;` `|` or a tab, as the file shows.")] = None
+    charset: Annotated[str | None, Meta(description="By default the content-type's, or else UTF-8.")] = None
+    header: Annotated[
+        bool | list[str] | None, Meta(description="Whether a row holds the names. By default, unless `columns` does.")
+    ] = None
+    columns: Annotated[list[str], Meta(description="The names to use, in order.")] = []
+    quote: Annotated[str | None, Meta(description="The character around a cell; null for none.")] = '"'
+    escape: Annotated[str | None, Meta(description="A character that makes the next one plain text.")] = None
+    skip_lines: Annotated[
+        Annotated[int, Meta(ge=0)] | None, Meta(description="Lines above the table. By default a title is found.")
+    ] = None
+    trim: Annotated[bool, Meta(description="Remove the spaces around each cell.")] = False
+    pad: Annotated[bool, Meta(description="Fill a short row with empty cells, instead of failing it.")] = False
+    max_row: Annotated[int, Meta(ge=1, le=1 << 30, description="Characters in one row.")] = MAX_ROW
 
 
 class CsvReader:
     def __init__(self, options: CsvOptions) -> None:
         self._options = options
-        self._decode = codecs.getincrementaldecoder(options.charset)("ultra_asgi.mark").decode
-        self._has_header = not options.columns if options.header is None else options.header
+        self._charset = options.charset or "utf-8"
+        self._decode = codecs.getincrementaldecoder(self._charset)("ultra_asgi.mark").decode
+        self._has_header = not options.columns if options.header is None else bool(options.header)
         self._delimiters = options.delimiter or DELIMITERS
         self._to_skip = options.skip_lines or 0
         self._unfinished = ""
@@ -50,7 +75,7 @@ class CsvReader:
         self._row = 0
         self._layout: Layout | None = None
         self._first_row = 0
-        self._table: Table | None = None
+        self._table: _Table | None = None
 
     def feed(self, data: bytes, ended: bool = False) -> Iterator[Batch]:
         try:
@@ -161,13 +186,13 @@ class CsvReader:
                     raise flaw.error
                 options, names = self._options, [cell.strip() for cell in cells]
                 padded_width = self._layout.padded_width if self._layout else 0
-                self._table = Table(self._names(names), row, padded_width, options.pad)
-                if self._has_header or (options.header is None and tuple(names) == options.columns):
+                self._table = _Table(self._names(names), row, padded_width, options.pad)
+                if self._has_header or (options.header is None and names == options.columns):
                     continue
             yield row, flaw or self._table.document(cells, row)
 
     def _names(self, cells: list[str]) -> list[str]:
-        columns = list(self._options.columns)
+        columns = self._options.columns
         if any("\0" in cell for cell in cells):
             raise self._undecodable(self._row)
         if not self._has_header:
@@ -181,5 +206,58 @@ class CsvReader:
         return too_large(f"the length of CSV row {row}", self._options.max_row, "max_row", "; is a quote left open?")
 
     def _undecodable(self, row: int) -> HTTPError:
-        charset = self._options.charset.upper().replace("_", "-")
+        charset = self._charset.upper().replace("_", "-")
         return HTTPError(400, f"CSV row {row} is not {charset} text; save it in that encoding, or name its `charset`")
+
+
+class _Table:
+    """Turns rows into documents. No cell is ever shifted or dropped: a row that does not fit is an error.
+
+    `names` has "" for a column that has no name, and so must stay empty.
+    """
+
+    def __init__(self, names: Sequence[str], row: int, padded_width: int, pad: bool) -> None:
+        if len(names) > MAX_COLUMNS:
+            raise HTTPError(413, f"CSV row {row} has more than {MAX_COLUMNS:,} columns")
+        for name, count in Counter(names).items():
+            if len(name) > MAX_NAME:
+                raise HTTPError(413, f"CSV row {row} has a column name of more than {MAX_NAME:,} characters")
+            if name and count > 1:
+                raise HTTPError(400, f'CSV row {row} names two columns "{name[:100]}"; rename one, or set `columns`')
+        self._names = names
+        self._named = [(name, place) for place, name in enumerate(names) if name]
+        self._unnamed = [place for place, name in enumerate(names) if not name]
+        self._narrowest = 1 if pad else self._named[-1][1] + 1
+        self._widest = max(len(names), padded_width)
+        is_plain = not self._unnamed and 1 < len(names) <= _MAX_COMPILED_WIDTH
+        self._build = _builder(len(names)) if is_plain else None
+
+    def regular(self, rows: list[list[str]], first_row: int) -> Rows | None:
+        """Give the documents of `rows` quickly, or `None` where some row needs a closer look."""
+        try:
+            documents = self._build(rows, *self._names) if self._build else []
+        except ValueError:
+            return None
+        return Rows(documents, range(first_row, first_row + len(rows))) if len(documents) == len(rows) else None
+
+    def document(self, cells: list[str], row: int) -> Document | Failed:
+        count, width = len(cells), len(self._names)
+        if not self._narrowest <= count <= self._widest or any(cells[width:]):
+            hint = "; a cell that holds the delimiter needs quotes" if count > width else ""
+            cause = f"has {count} cell{'s' * (count > 1)}, but the table has {width} column{'s' * (width > 1)}{hint}"
+            return bad_row(row, f"CSV row {row} {cause}", cells)
+        for place in self._unnamed[: bisect_left(self._unnamed, count)]:
+            if cells[place].strip():
+                return bad_row(row, f"CSV row {row} has a value in column {place + 1}, which has no name", cells)
+        return {name: cells[place] if place < count else "" for name, place in self._named}
+
+
+@lru_cache(maxsize=_MAX_COMPILED_WIDTH)
+def _builder(width: int) -> Callable[..., list[Document]]:
+    """A dict display is far faster than `dict(zip())`, and unpacking a row checks its width for free."""
+    cells = [f"cell_{place}" for place in range(width)]
+    names = [f"name_{place}" for place in range(width)]
+    display = ", ".join(map("{}: {}".format, names, cells))
+    source = f"lambda rows, {', '.join(names)}: [{{{display}}} for {', '.join(cells)} in rows if {' or '.join(cells)}]"
+    builder: Callable[..., list[Document]] = eval(source, {})
+    return builder

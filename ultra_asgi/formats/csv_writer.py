@@ -7,17 +7,21 @@ import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta
 
 from ultra_asgi.document import Document
 from ultra_asgi.document.streams import Gatherer
 from ultra_asgi.expressions import to_text, type_name
 from ultra_asgi.redaction import CREDENTIALS, to_json, without_credentials
+from ultra_asgi.settings.conversion import Settings
 
 Quoting = Literal["minimal", "all", "non_numeric", "none"]
+WriteEmpty = Annotated[bool, Meta(description="Whether a stream without documents gives any bytes.")]
 
+NEWLINES = {"crlf": "\r\n", "lf": "\n", "cr": "\r"}
 _QUOTING: dict[str, Any] = {
     "minimal": csv.QUOTE_MINIMAL,
     "all": csv.QUOTE_ALL,
@@ -30,24 +34,26 @@ _FORMULA = re.compile(rf"[\t\r]|[ \t\r\n]*+[{re.escape(_FORMULA_STARTS)}]")
 _NUMBER = re.compile(r" *[-+](?:[.,]?\d[\d.,]*+(?:[eE][-+]?\d+)?%?)? *", re.ASCII)
 
 
-class CsvStyle(NamedTuple):
-    delimiter: str = ","
-    charset: str = "utf-8"
-    header: bool = True
-    columns: tuple[str, ...] = ()
-    quoting: Quoting = "minimal"
-    quote: str = '"'
-    escape: str | None = None
-    newline: str = "\r\n"
-    bom: bool = False
-    formulas: bool = False
-    write_empty: bool = True
+class CsvStyle(Settings):
+    """The settings of `csv_formatter`. A writer takes each character and the charset in their plain spelling."""
+
+    delimiter: Annotated[str, Meta(min_length=1, description="The character between cells.")] = ","
+    charset: Annotated[str, Meta(description="The text's encoding.")] = "utf-8"
+    header: Annotated[bool | list[str], Meta(description="Whether the first row holds the names.")] = True
+    columns: Annotated[list[str], Meta(description="The fields to write. By default the first document's.")] = []
+    quoting: Annotated[Quoting, Meta(description="Which cells get quotes.")] = "minimal"
+    quote: Annotated[str, Meta(min_length=1, description="The character around a cell.")] = '"'
+    escape: Annotated[str | None, Meta(description="What goes before a delimiter where `quoting` is none.")] = None
+    newline: Annotated[str, Meta(description="`crlf`, `lf` or `cr`.")] = "crlf"
+    bom: Annotated[bool, Meta(description="Begin with a byte-order mark, by which Excel knows UTF-8.")] = False
+    formulas: Annotated[bool, Meta(description="Leave formulas as they are. Only for text that you trust.")] = False
+    write_empty: WriteEmpty = True
 
 
 class CsvWriter(Gatherer):
     def __init__(self, style: CsvStyle) -> None:
         self._style = style
-        self._columns = style.columns
+        self._columns = tuple(style.columns)
         self._known = frozenset(style.columns)
         self._encode = codecs.getincrementalencoder(style.charset)().encode
         self._lines: list[str] = []
@@ -93,7 +99,9 @@ class CsvWriter(Gatherer):
         if value is None or type(value) is int or isinstance(value, Decimal):
             return value
         if isinstance(value, float):
-            return None if not math.isfinite(value) else int(value) if to_text(value).lstrip("-").isdigit() else value
+            if not math.isfinite(value):
+                return None
+            return int(value) if to_text(value).lstrip("-").isdigit() else value
         text = to_json(value)
         return self._cell(msgspec.json.decode(text)) if text.startswith(b'"') else text.decode()
 
@@ -108,7 +116,9 @@ class CsvWriter(Gatherer):
             self._writer.writerows(rows)
         except csv.Error:
             raise ValueError("a cell cannot be written without quotes; set `escape`, or another `quoting`") from None
-        lines = self._lines if style.newline == "\r\n" else [line[:-2] + style.newline for line in self._lines]
+        lines = (
+            self._lines if style.newline == "crlf" else [line[:-2] + NEWLINES[style.newline] for line in self._lines]
+        )
         text = mark + "".join(lines)
         try:
             chunk = self._encode(text)

@@ -1,11 +1,14 @@
 """What every reader shares. A reader's results never depend on how its bytes were cut into chunks."""
 
+import base64
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
+from ultra_asgi import jsonio
 from ultra_asgi.document import Document
 from ultra_asgi.document.streams import Failed, Rows
 from ultra_asgi.errors import HTTPError
+from ultra_asgi.http.content import charset, is_json, media_type, parse_content
 
 MAX_ORIGINAL = 4096
 _LONGEST_BATCH = 64  # Short rows that are padded can be far larger than their text.
@@ -52,3 +55,16 @@ def worth_retrying(unfinished: int, added: int) -> bool:
 
 def too_large(what: str, limit: int, setting: str, hint: str = "") -> HTTPError:
     return HTTPError(413, f"{what} is over the limit of {limit:,} (`{setting}`){hint}")
+
+
+def parse_as(format_: str, body: bytes, declared: str) -> Any:
+    """Make `content` of a body whose content-type is `declared`."""
+    if format_ == "text":
+        return parse_content(body, f"text/plain; charset={charset(declared)}")
+    if format_ == "json":
+        return jsonio.decode(body)
+    if format_ == "base64":
+        return base64.b64encode(body).decode()
+    if format_ == "bytes":
+        return body
+    return None if not body and is_json(media_type(declared)) else parse_content(body, declared)

@@ -1,16 +1,12 @@
 """The `pipeline` kind: run another pipeline as one step."""
 
-import re
 from typing import Annotated, Any
 
 from msgspec import Meta, field
 
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.expressions import Expression
-from ultra_asgi.settings.conversion import unknown_params
+from ultra_asgi.expressions.text import ParamValue
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-
-_EXPRESSION = re.compile(r"""\s*[$_'"`(]""")
 
 
 @step("pipeline")
@@ -31,28 +27,16 @@ class Child(Step):
 
     file: Annotated[str | None, Meta(description="The child's file, relative to this one.")] = None
     params: Annotated[
-        dict[str, Any],
+        dict[str, ParamValue],
         Meta(description="The child's params. Text that starts with `$`, `_`, `(` or a quote is an expression."),
     ] = field(default_factory=dict)
     steps: Annotated[dict[str, Any] | None, Meta(description="The steps of a subpipeline.")] = None
     connections: Annotated[list[Any] | None, Meta(description="The connections between those steps.")] = None
 
     def build(self, setup: Setup) -> Action:
-        params = {name: self._param(name, value, setup) for name, value in self.params.items()}
+        params = {name: value.source if value.is_plain else value for name, value in self.params.items()}
         if self.steps is not None and self.file is None:
             return setup.children.from_steps(self.steps, self.connections, params)
         if self.file is not None and self.steps is None and self.connections is None:
             return setup.children.from_file(self.file, params)
         raise DefinitionError("give either `file`, for a child pipeline, or `steps`, for a subpipeline")
-
-    def _param(self, name: str, value: Any, setup: Setup) -> Any:
-        if not isinstance(value, str) or not _EXPRESSION.match(value):
-            return value
-        try:
-            expression = Expression(value)
-        except DefinitionError as error:
-            setup.mistake(f"{error}; to pass it as text, put it in a second pair of quotes", "params", name)
-            return value
-        for unknown in unknown_params(expression, setup.params):
-            setup.mistake(unknown, "params", name)
-        return expression

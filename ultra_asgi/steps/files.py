@@ -3,12 +3,13 @@
 import errno
 import mimetypes
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any, BinaryIO, Literal
 
 from msgspec import Meta
@@ -16,15 +17,22 @@ from msgspec import Meta
 from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.errors import HTTPError
+from ultra_asgi.expressions import Expression, quote, to_text, type_name
+from ultra_asgi.expressions.text import FilePath
+from ultra_asgi.settings.variables import CAPITAL_VARIABLE, expand_variables
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-from ultra_asgi.steps.places import Place
 
 _BLOCK = 1 << 18
 _WRITE_BLOCK = 1 << 20
 # Python's own table, so that a type does not depend on the machine.
 _TYPES = mimetypes.MimeTypes().types_map[True] | dict.fromkeys((".ndjson", ".jsonl"), "application/x-ndjson")
+_MISPLACED_VALUE = re.compile(r"[/{]\$|\$\{")
+_OF_THE_APP = re.compile(
+    r"(?:^|/)\.|\.(?:py[cdiw]?|pth|so|ya?ml|slp|toml|ini|env|sql|pem|key|(?:db|sqlite3?)(?:-\w+)?)\Z", re.IGNORECASE
+)
+_BAD_NAME = (errno.ENAMETOOLONG, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
 
-FilePath = Annotated[str, Meta(min_length=1, description="A path from `root`, or an expression that gives one.")]
+PathSetting = Annotated[FilePath, Meta(description="A path from `root`, or an expression that gives one.")]
 Root = Annotated[str | None, Meta(description="The folder that no path may leave. By default the pipeline's.")]
 
 files_read: ContextVar[list[Path] | None] = ContextVar("files_read", default=None)
@@ -33,6 +41,56 @@ files_read: ContextVar[list[Path] | None] = ContextVar("files_read", default=Non
 
 def type_of(name: str) -> str:
     return _TYPES.get(os.path.splitext(name)[1].lower(), "application/octet-stream")
+
+
+class _ConfinedPath:
+    """Where a step may read or write: a path, as written or computed, that cannot leave its root folder."""
+
+    def __init__(self, setup: Setup, path: FilePath, root: str | None) -> None:
+        self._root = Path(os.path.realpath(setup.folder / expand_variables(root or ".", setup.secrets)))
+        self._path = _with_variables(path, setup)
+        self.is_from_data = self._path.reads != frozenset()
+        self._guards_app = root is None and self.is_from_data
+        """The pipeline's folder also holds its code, secrets and databases, which no client may choose."""
+        self.known: Path | None = None
+        """The file, where the params at load decide it."""
+        if not self.is_from_data and self._path.is_deterministic:
+            try:
+                self.known = self.confine(self.name({}, setup.params))
+            except HTTPError as error:
+                if not self._path.params:
+                    setup.mistake(f"{error}; set `root` to a folder that holds it", "path")
+
+    def name(self, document: Document, params: Mapping[str, Any]) -> str:
+        name = self._path.evaluate(document, params)
+        if not isinstance(name, str | int) or isinstance(name, bool):
+            raise HTTPError(400, f"a file's path must be text, not {type_name(name)}")
+        return to_text(name)
+
+    def confine(self, name: str) -> Path:
+        """Follow links, and refuse a file that lies outside the root."""
+        # `..` could leave the folder that the author put before a value, and still be inside the root.
+        climbs = not self._path.is_constant and ".." in PurePath(name).parts
+        if not name or "\0" in name or len(name) > 4096 or name.endswith("/"):
+            raise HTTPError(400, f'"{name[:100]}" is not the path of a file')
+        path = Path(os.path.realpath(self._root / name))
+        if climbs or path == self._root or not path.is_relative_to(self._root):
+            raise HTTPError(403, f'the path "{name[:100]}" leads outside its folder')
+        if self._guards_app and _OF_THE_APP.search(self.relative(path)):
+            raise HTTPError(403, f'"{name[:100]}" may be one of the app\'s own files; the step needs a `root` for it')
+        return path
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+
+def _with_variables(path: FilePath, setup: Setup) -> Expression:
+    if not path.is_plain:
+        return path
+    if not path.source or _MISPLACED_VALUE.search(CAPITAL_VARIABLE.sub("_", path.source)):
+        setup.mistake("expected a path; to put a value in one, write an expression: \"'out/' + $name\"", "path")
+        return Expression(quote("_"))
+    return Expression(quote(expand_variables(path.source, setup.secrets)))
 
 
 @step("file_reader")
@@ -48,11 +106,11 @@ class FileReader(Step):
 
     is_source = True
 
-    path: FilePath
+    path: PathSetting
     root: Root = None
 
     def build(self, setup: Setup) -> Action:
-        place = Place(setup, self.path, self.root)
+        place = _ConfinedPath(setup, self.path, self.root)
 
         async def read(document: Document, params: Mapping[str, Any]) -> Binary:
             name = place.name(document, params)
@@ -72,7 +130,7 @@ class FileReader(Step):
         )
 
 
-def _body(place: Place, name: str) -> bytes | Iterator[bytes]:
+def _body(place: _ConfinedPath, name: str) -> bytes | Iterator[bytes]:
     path = place.confine(name)
     if (noted := files_read.get()) is not None:
         noted.append(path)
@@ -100,7 +158,7 @@ class FileWriter(Step):
     ```
     """
 
-    path: FilePath
+    path: PathSetting
     root: Root = None
     if_exists: Annotated[
         Literal["overwrite", "append", "skip", "fail"], Meta(description="What to do where the file is there already.")
@@ -108,13 +166,13 @@ class FileWriter(Step):
     write_empty: Annotated[bool, Meta(description="Whether a stream without bytes makes a file.")] = True
 
     def build(self, setup: Setup) -> Action:
-        place = Place(setup, self.path, self.root)
+        place = _ConfinedPath(setup, self.path, self.root)
         write = partial(self._write, place)
         return Action(
             write, mode="async", second="params", takes="binary", mutates=False, shares="nothing", means="reply"
         )
 
-    async def _write(self, place: Place, binary: Binary, params: Mapping[str, Any]) -> Document:
+    async def _write(self, place: _ConfinedPath, binary: Binary, params: Mapping[str, Any]) -> Document:
         name = place.name(binary.header, params)
         draft = _Draft(await in_thread(place.confine, name))
         try:
@@ -136,9 +194,6 @@ class FileWriter(Step):
         if is_wanted and not written and self.if_exists == "fail":
             raise HTTPError(409, f'the file "{name[:100]}" exists already')
         return {"path": place.relative(draft.target), "size": draft.size if written else 0}
-
-
-_BAD_NAME = (errno.ENAMETOOLONG, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
 
 
 class _Draft:

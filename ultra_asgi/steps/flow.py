@@ -1,21 +1,15 @@
-"""The kinds that steer a run: `fail`, `discard` and `collect`."""
+"""The kinds that steer a run: `fail` and `discard`."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, NoReturn
 
 from msgspec import Meta
 
 from ultra_asgi.document import Binary, Document
-from ultra_asgi.errors import DefinitionError, HTTPError
-from ultra_asgi.expressions import Expression, Path, quote, to_text
-from ultra_asgi.settings.conversion import unknown_params
-from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
-from ultra_asgi.steps.facts import meaning_of_new
-from ultra_asgi.steps.streams.keys import gathering
-
-_MAY_BE_EXPRESSION = re.compile(r"""[$'"`]|\b_\w""")
-_MUST_BE_EXPRESSION = re.compile(r"""^`|['"] *\+|\+ *['"]|\$\{""")
+from ultra_asgi.errors import HTTPError
+from ultra_asgi.expressions import Expression, to_text
+from ultra_asgi.expressions.text import Message
+from ultra_asgi.steps.contract import Action, Setup, Step, step
 
 
 @step("fail")
@@ -31,11 +25,11 @@ class Fail(Step):
     """
 
     status: Annotated[int, Meta(ge=400, le=599, description="The response's status, from 400 to 599.")] = 500
-    message: Annotated[str, Meta(description="Plain words, or an expression.")] = ""
+    message: Annotated[Message, Meta(description="Plain words, or an expression.")] = Message("")
     when: Annotated[Expression | None, Meta(description="Fail only where this is true, and else pass it on.")] = None
 
     def build(self, setup: Setup) -> Action:
-        message, status = self._expression(setup), self.status
+        message, status = self.message, self.status
 
         def fail(document: Document, params: Mapping[str, Any]) -> NoReturn:
             raise HTTPError(status, to_text(message.evaluate(document, params)))
@@ -57,19 +51,6 @@ class Fail(Step):
 
         return Action(guard, second="params", pure=True, passes=True, shares="input", chooses_errors=True)
 
-    def _expression(self, setup: Setup) -> Expression:
-        if _MAY_BE_EXPRESSION.search(self.message):
-            try:
-                expression = Expression(self.message)
-            except DefinitionError as error:
-                if _MUST_BE_EXPRESSION.search(self.message):
-                    setup.mistake(str(error), "message")
-            else:
-                for unknown in unknown_params(expression, setup.params):
-                    setup.mistake(unknown, "message")
-                return expression
-        return Expression(quote(self.message))
-
 
 @step("discard")
 class Discard(Step):
@@ -89,36 +70,3 @@ async def _discard(document: Document) -> None:
     if isinstance(document, Binary):
         async for _ in document:
             pass
-
-
-@step("collect")
-class Collect(Step):
-    """End a stream, and give one document that holds all of it as a list. An empty stream gives an empty list.
-
-    ```yaml
-    all_items:
-      kind: collect
-      into: items
-    ```
-    """
-
-    into: Annotated[Path, Meta(description="Where the list goes; `$` gives the list itself.")] = Path("items")
-    max_documents: Annotated[int, Meta(ge=1, description="A longer stream fails the step.")] = 1_000_000
-
-    def build(self, setup: Setup) -> Action:
-        return gathering(lambda params: _Collector(self), "one", meaning_of_new(self.into))
-
-
-class _Collector(Gatherer):
-    def __init__(self, settings: Collect) -> None:
-        self._settings = settings
-        self._documents: list[Document] = []
-
-    def add(self, documents: list[Document], source: str) -> Iterable[Document]:
-        self._documents += documents
-        if len(self._documents) > (limit := self._settings.max_documents):
-            raise OverflowError(f"the stream has more than {limit:,} documents; raise `max_documents`, or use `batch`")
-        return ()
-
-    def finish(self) -> Iterable[Document]:
-        return (self._settings.into.set({}, self._documents),)

@@ -12,11 +12,10 @@ from ultra_asgi.expressions.combined import compile_filter, compile_mapping, com
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.contract.action import Meaning
 from ultra_asgi.steps.facts import fixed_status, is_in_content, shared_by
+from ultra_asgi.steps.streams.keys import NullSafe
 
 Row = tuple[Path, Expression]
 """A target, and the value to write there."""
-
-NullSafe = Annotated[bool, Meta(description="Give null for a missing field, instead of failing.")]
 
 
 @step("mapper")

@@ -13,7 +13,7 @@ from msgspec import Meta, structs
 from ultra_asgi.document import Context, Document
 from ultra_asgi.errors import DefinitionError, HTTPError
 from ultra_asgi.redaction import Secrets
-from ultra_asgi.settings.variables import expand_variables
+from ultra_asgi.settings.variables import VARIABLE, expand_variables
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 
 _SCHEMES: dict[str, dict[str, str]] = {
@@ -117,7 +117,8 @@ class VerifySignature(Step):
 
 
 def _key(given: str, encoding: str, secrets: Secrets) -> bytes:
-    if re.fullmatch(r"\$[A-Za-z_]\w*", given) or "${" in re.sub(r"\$\{[A-Za-z_]\w*\}", "", given):
+    unread = VARIABLE.sub("", given)
+    if "${" in unread or (given.startswith("$") and given[1:].isidentifier()):
         raise DefinitionError("write a variable as ${NAME}, with no spaces or default; this text would be the secret")
     secret = expand_variables(given, secrets, "secret").strip()
     key = secret.encode() if encoding == "text" else _decoded(secret.removeprefix("whsec_"), encoding)

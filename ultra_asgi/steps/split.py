@@ -1,4 +1,4 @@
-"""The `split` kind."""
+"""The kinds between a list and a stream: `split` and `collect`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -11,7 +11,9 @@ from msgspec import Meta
 from ultra_asgi.document import Document
 from ultra_asgi.expressions import Path, path_text, type_name
 from ultra_asgi.expressions.paths import Wildcard
-from ultra_asgi.steps.contract import Action, Setup, Step, step
+from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
+from ultra_asgi.steps.facts import meaning_of_new
+from ultra_asgi.steps.streams.keys import MAX_DOCUMENTS, gathering
 
 
 @step("split")
@@ -93,3 +95,36 @@ def _trails(trail: list[Any], steps: list[Path]) -> Iterator[list[Any]]:
     for value in [found] if steps[0].is_single else found:
         if value is not None:
             yield from _trails([*trail, value], steps[1:])
+
+
+@step("collect")
+class Collect(Step):
+    """End a stream, and give one document that holds all of it as a list. An empty stream gives an empty list.
+
+    ```yaml
+    all_items:
+      kind: collect
+      into: items
+    ```
+    """
+
+    into: Annotated[Path, Meta(description="Where the list goes; `$` gives the list itself.")] = Path("items")
+    max_documents: Annotated[int, Meta(ge=1, description="A longer stream fails the step.")] = MAX_DOCUMENTS
+
+    def build(self, setup: Setup) -> Action:
+        return gathering(lambda params: _Collector(self), "one", meaning_of_new(self.into))
+
+
+class _Collector(Gatherer):
+    def __init__(self, settings: Collect) -> None:
+        self._settings = settings
+        self._documents: list[Document] = []
+
+    def add(self, documents: list[Document], source: str) -> Iterable[Document]:
+        self._documents += documents
+        if len(self._documents) > (limit := self._settings.max_documents):
+            raise OverflowError(f"the stream has more than {limit:,} documents; raise `max_documents`, or use `batch`")
+        return ()
+
+    def finish(self) -> Iterable[Document]:
+        return (self._settings.into.set({}, self._documents),)

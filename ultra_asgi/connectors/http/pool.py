@@ -6,9 +6,11 @@ an httpx transport of its own, on a stack.
 """
 
 import asyncio
+import logging
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from contextvars import ContextVar
 from functools import cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -21,6 +23,10 @@ Origin = tuple[str, str, int | None]
 
 # Servers often close an idle connection after 5 s, and a request sent at that moment is lost.
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=4)
+
+# At DEBUG, httpcore logs each response's headers, and a `Location` or a `Link` may repeat the account's query.
+_is_sending = ContextVar("is_sending", default=False)
+logging.getLogger("httpcore.http11").addFilter(lambda record: not _is_sending.get())
 
 
 def origin(url: httpx.URL) -> Origin:
@@ -46,12 +52,15 @@ class Pool:
         async with self._slots:
             idle = self._idle.get(place := origin(request.url))
             connection = idle.pop() if idle else self._connect(request.url)
+            sending = _is_sending.set(True)
             try:
                 async with aclosing(await connection.handle_async_request(request)) as response:
                     yield response
             except BaseException:
                 await connection.aclose()
                 raise
+            finally:
+                _is_sending.reset(sending)
             if self._is_closed or sum(map(len, self._idle.values())) >= self._size:
                 await connection.aclose()
             else:

@@ -17,7 +17,7 @@ Evaluate = Callable[[Document, Params], Any]
 
 MAX_DOCUMENTS = 1_000_000
 MaxDocuments = Annotated[int, Meta(ge=1, description="Holding more than this fails the step.")]
-NullSafe = Annotated[bool, Meta(description="A missing field is null instead of an error.")]
+NullSafe = Annotated[bool, Meta(description="Give null for a missing field, instead of failing.")]
 
 _PLAIN_PATH = re.compile(r"""\$\w*(?:\.\w+|\[(?:\d+|'[^']*'|"[^"]*")\])*""")
 

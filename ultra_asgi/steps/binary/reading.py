@@ -82,12 +82,9 @@ async def parts(binary: Binary, max_parts: int = MAX_PARTS) -> AsyncGenerator[tu
         async for event in events:
             if isinstance(event, Part):
                 body = _PartBody(events)
-                yield event, Binary(part_header(event), body)
+                header = {"name": event.name, "filename": event.filename, "content-type": event.content_type}
+                yield event, Binary(header, body)
                 await body.pass_over()
-
-
-def part_header(part: "Part") -> dict[str, Any]:
-    return {"name": part.name, "filename": part.filename, "content-type": part.content_type}
 
 
 async def files(binary: Binary) -> AsyncGenerator[Binary, None]:

@@ -1,0 +1,1 @@
+"""Kinds that take a binary stream apart, or make one."""

@@ -1,0 +1,175 @@
+"""The kinds that give the files inside a body: `multipart_parser` and `zip_reader`."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from importlib import import_module
+from typing import Annotated
+
+from msgspec import Meta
+
+from ultra_asgi._runtime.spool import PIECE, Spool
+from ultra_asgi._runtime.threads import in_thread
+from ultra_asgi.document import Binary, Document
+from ultra_asgi.errors import HTTPError
+from ultra_asgi.formats.reading import parse_as, too_large
+from ultra_asgi.http.body import MAX_STREAM_BODY
+from ultra_asgi.steps.binary.reading import MAX_HELD, MAX_PARTS, files, no_file, parsing, parts, read_whole
+from ultra_asgi.steps.contract import Action, Setup, Step, step
+from ultra_asgi.steps.files import type_of
+
+MAX_DIRECTORY = 4 << 20
+_ADDED_BY_MACOS = re.compile(r"^__MACOSX/|(?:^|/)\.DS_Store$")
+
+
+@step("multipart_parser")
+class MultipartParser(Step):
+    """Give the parts of a multipart form. A binary step after it gets each file as a stream; any other gets each part
+    as a document with `name`, `filename`, `content-type` and `content`.
+
+    ```yaml
+    form:
+      kind: multipart_parser
+      field: upload
+    ```
+    """
+
+    field: Annotated[str | None, Meta(description="Give only the parts of this name, of which there must be one.")] = (
+        None
+    )
+    max_parts: Annotated[int, Meta(ge=1, description="Parts in one body.")] = MAX_PARTS
+    max_size: Annotated[int, Meta(ge=0, description="Bytes in a part that is held whole.")] = MAX_HELD
+
+    def build(self, setup: Setup) -> Action:
+        import_module("ultra_asgi.formats.multipart")  # A missing extra shows at load.
+        documents = parsing(self._documents, "multipart/form-data")
+        return replace(documents, call=self._files, gives="binary", for_documents=documents)
+
+    async def _documents(self, binary: Binary) -> AsyncGenerator[list[Document], None]:
+        found = False
+        async with aclosing(parts(binary, self.max_parts)) as each:
+            async for part, body in each:
+                if self.field in (None, part.name):
+                    found = True
+                    data = await read_whole(body, self.max_size, "a part", "max_size")
+                    declared = part.content_type or ("text/plain" if part.filename is None else "")
+                    yield [{**body.header, "content": parse_as("auto", data, declared)}]
+        if self.field and not found:
+            raise no_file(self.field)
+
+    async def _files(self, binary: Binary) -> AsyncGenerator[list[Binary], None]:
+        fields: dict[str, list[str]] = {}
+        room, found = self.max_size, False
+        async with aclosing(parts(binary, self.max_parts)) as each:
+            async for part, body in each:
+                if part.name == self.field if self.field else part.filename:
+                    found = True
+                    if fields:
+                        body.header["fields"] = {name: values[:] for name, values in fields.items()}
+                    yield [body]
+                elif part.name and part.filename is None:
+                    data = await read_whole(body, room, "the form's text fields", "max_size")
+                    room -= len(data)
+                    fields.setdefault(part.name, []).append(parse_as("text", data, part.content_type or ""))
+        if not found:
+            raise no_file(self.field)
+
+
+@step("zip_reader")
+class ZipReader(Step):
+    """Give each file of a zip archive as a binary stream, with its `filename` in the header.
+
+    ```yaml
+    unzip:
+      kind: zip_reader
+      match: "*.csv"
+    ```
+    """
+
+    match: Annotated[str, Meta(description="A pattern for the names to give, in any letter case.")] = "*"
+    max_size: Annotated[int, Meta(ge=0, description="Bytes in the archive, packed or unpacked.")] = MAX_STREAM_BODY
+    max_files: Annotated[int, Meta(ge=1, description="Files in the archive.")] = 10_000
+
+    def build(self, setup: Setup) -> Action:
+        return parsing(self._read, "application/zip", gives="binary")
+
+    async def _read(self, binary: Binary) -> AsyncGenerator[list[Binary], None]:
+        async with aclosing(files(binary)) as uploads:
+            async for upload in uploads:
+                spool = await self._set_aside(upload)  # An archive's directory is at its end.
+                archive, members = await in_thread(self._open, spool)
+                for member in members:
+                    header = {"filename": member.filename, "content-type": type_of(member.filename)}
+                    yield [Binary(header, _blocks(archive, member))]
+
+    async def _set_aside(self, upload: Binary) -> Spool:
+        spool = Spool()
+        async with aclosing(aiter(upload)) as chunks:
+            async for chunk in chunks:
+                if spool.size + len(chunk) > self.max_size:
+                    raise too_large("the size of the zip archive", self.max_size, "max_size")
+                await in_thread(spool.put, chunk)
+        return spool
+
+    def _open(self, spool: Spool) -> tuple[zipfile.ZipFile, list[zipfile.ZipInfo]]:
+        with _damage_reported():
+            archive = zipfile.ZipFile(_ArchiveFile(spool))
+        members = [each for each in archive.infolist() if not each.filename.endswith("/")]
+        members = [each for each in members if not _ADDED_BY_MACOS.search(each.filename)]
+        if len(members) > self.max_files:
+            raise too_large("the number of files in the zip archive", self.max_files, "max_files")
+        members = [each for each in members if fnmatchcase(each.filename.lower(), self.match.lower())]
+        # zipfile never gives more than a member declares, so this sum holds even where the archive lies.
+        if sum(max(each.file_size, each.compress_size) for each in members) > self.max_size:
+            raise too_large("the unpacked size of the zip archive", self.max_size, "max_size")
+        for member in members:
+            # It unpacks the other methods without a bound on one step's output.
+            if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise HTTPError(
+                    415, f'"{member.filename[:100]}" is encrypted, or packed by a method other than deflate'
+                )
+        return archive, members
+
+
+class _ArchiveFile(io.BufferedIOBase):
+    """A spool as the seekable file that zipfile reads."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._position = 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        start = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._spool.size}[whence]
+        self._position = min(max(0, start + offset), self._spool.size)
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        if (
+            size and size > MAX_DIRECTORY
+        ):  # zipfile reads the directory in one call, and keeps an object for each entry.
+            raise HTTPError(413, f"the zip archive's directory is larger than {MAX_DIRECTORY:,} bytes")
+        data = self._spool.read(self._position, -1 if size is None else size)
+        self._position += len(data)
+        return data
+
+
+def _blocks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    with _damage_reported(), archive.open(member) as file:
+        yield from iter(partial(file.read, PIECE), b"")
+
+
+@contextmanager
+def _damage_reported() -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError, ValueError) as error:
+        raise HTTPError(400, f"malformed zip archive: {str(error)[:200] or 'it ends too soon'}") from None

@@ -1,0 +1,222 @@
+"""The parsers, which turn a binary stream into documents, and the formatters, which turn documents into one."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, structs
+
+from ultra_asgi.document import Binary
+from ultra_asgi.errors import HTTPError, suggest
+from ultra_asgi.formats.csv_reader import CsvOptions, CsvReader
+from ultra_asgi.formats.csv_writer import NEWLINES, CsvStyle, CsvWriter, WriteEmpty
+from ultra_asgi.formats.json_reader import JsonReader
+from ultra_asgi.formats.json_writer import JsonArrayWriter, JsonLinesWriter
+from ultra_asgi.formats.reading import Batch, Reader
+from ultra_asgi.formats.xml_reader import XmlReader
+from ultra_asgi.http.content import charset, media_type
+from ultra_asgi.steps.binary.reading import MAX_HELD, content_type, fed, files, parsing
+from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
+
+Csv = TypeVar("Csv", CsvOptions, CsvStyle)
+MaxDocument = Annotated[int, Meta(ge=1, description="Bytes in one document.")]
+
+_NAMED = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+_NEWLINE_NAMES = {spelling: name for name, end in NEWLINES.items() for spelling in (name, end, repr(end)[1:-1])}
+
+
+def _parser(reader_for: Callable[[str], Reader], input_type: str) -> Action:
+    """`reader_for` takes the content-type of each file."""
+
+    async def parse(binary: Binary) -> AsyncGenerator[Batch, None]:
+        async with aclosing(files(binary)) as each:
+            async for file in each:
+                async with aclosing(fed(file, reader_for(content_type(file)).feed)) as batches:
+                    async for batch in batches:
+                        yield batch
+
+    return parsing(parse, input_type)
+
+
+@step("csv_parser")
+class CsvParser(CsvOptions, Step):
+    """Give each row of a CSV file as a document of text cells. The file may come in a multipart form.
+
+    ```yaml
+    rows:
+      kind: csv_parser
+    ```
+    """
+
+    def build(self, setup: Setup) -> Action:
+        options = _plainly_spelled(self, setup)
+        if isinstance(self.header, list):
+            options.header = None
+
+        def reader(declared: str) -> Reader:
+            return CsvReader(structs.replace(options, charset=options.charset or charset(declared)))
+
+        return _parser(reader, "text/csv")
+
+
+@step("json_parser")
+class JsonParser(Step):
+    """Give each element of a JSON array, or each line of JSON lines, as a document. Any other value is one document.
+
+    ```yaml
+    events:
+      kind: json_parser
+    ```
+    """
+
+    lines: Annotated[bool | None, Meta(description="Whether each line is a value. By default the text shows.")] = None
+    max_document: MaxDocument = MAX_HELD
+
+    def build(self, setup: Setup) -> Action:
+        return _parser(self._reader, "application/x-ndjson" if self.lines else "application/json")
+
+    def _reader(self, declared: str) -> Reader:
+        says_lines = media_type(declared).endswith(("ndjson", "jsonl", "jsonlines", "json-lines")) or None
+        return JsonReader(says_lines if self.lines is None else self.lines, self.max_document)
+
+
+@step("xml_parser")
+class XmlParser(Step):
+    """Give each `element` of an XML file as a document, or else the whole file as one. No entity is expanded.
+
+    ```yaml
+    orders:
+      kind: xml_parser
+      element: order
+    ```
+    """
+
+    element: Annotated[str | None, Meta(description="The name of the elements to stream, at any depth.")] = None
+    lists: Annotated[list[str], Meta(description="Elements that give a list even where there is one.")] = []
+    max_document: MaxDocument = MAX_HELD
+
+    def build(self, setup: Setup) -> Action:
+        if self.element is not None and (not self.element or any(each in self.element for each in "/$<> ")):
+            setup.mistake("expected an element's name alone, such as `order`", "element")
+        return _parser(self._reader, "application/xml")
+
+    def _reader(self, declared: str) -> Reader:
+        encoding = charset(declared) if "charset" in declared.lower() else None
+        if encoding and encoding.startswith("utf_"):
+            encoding = encoding.upper().replace("_", "-", 1).replace("_", "")  # As expat spells them.
+        return XmlReader(self.element, frozenset(self.lists), encoding, self.max_document)
+
+
+def _formatter(writer: Callable[[], Gatherer], content_type: str) -> Action:
+    header = {"content-type": content_type}
+    return Action(
+        writer,
+        shape="gather",
+        gathers="during",
+        gives="binary",
+        header=header,
+        pure=True,
+        shares="nothing",
+        means="response",
+    )
+
+
+@step("csv_formatter")
+class CsvFormatter(CsvStyle, Step):
+    """Write a stream as CSV. Text that a spreadsheet would run as a formula gets a `'` before it.
+
+    ```yaml
+    table:
+      kind: csv_formatter
+      columns: [id, name]
+    ```
+    """
+
+    def build(self, setup: Setup) -> Action:
+        style = _plainly_spelled(self, setup)
+        style.header = self.header is not False
+        style.newline = _NEWLINE_NAMES.get(self.newline.lower(), "")
+        if not style.newline:
+            setup.mistake(f'"{self.newline}" is not a line end{suggest(self.newline, NEWLINES)}', "newline")
+        if self.bom and not style.charset.startswith("utf_"):
+            setup.mistake(f"{self.charset} has no byte-order mark; remove `bom`", "bom")
+        label = "utf-8" if style.charset.startswith("utf_8") else self.charset.lower()
+        return _formatter(partial(CsvWriter, style), f"text/csv; charset={label}")
+
+
+@step("json_formatter")
+class JsonFormatter(Step):
+    """Write a stream as a JSON array, or as JSON lines.
+
+    ```yaml
+    ndjson:
+      kind: json_formatter
+      lines: true
+    ```
+    """
+
+    lines: Annotated[bool, Meta(description="Write each document on a line of its own (NDJSON).")] = False
+    indent: Annotated[int, Meta(ge=0, le=16, description="Spaces for each level of an array.")] = 0
+    write_empty: WriteEmpty = True
+
+    def build(self, setup: Setup) -> Action:
+        if not self.lines:
+            return _formatter(partial(JsonArrayWriter, self.indent, self.write_empty), "application/json")
+        if self.indent:
+            setup.mistake("JSON lines cannot be indented; remove `indent` or `lines`", "indent")
+        return _formatter(JsonLinesWriter, "application/x-ndjson")
+
+
+@step("xml_formatter")
+class XmlFormatter(Step):
+    """Write a stream as XML. A field named `@x` is an attribute, `#text` is text, and a list repeats its element.
+
+    ```yaml
+    feed:
+      kind: xml_formatter
+      root: orders
+      element: order
+    ```
+    """
+
+    root: Annotated[str | None, Meta(description="The outer element; null where one document names its own.")] = (
+        "documents"
+    )
+    element: Annotated[str, Meta(description="The element around each document.")] = "document"
+
+    def build(self, setup: Setup) -> Action:
+        from ultra_asgi.formats.xml_writer import XmlWriter, xml_name
+
+        for setting, name in (("root", self.root), ("element", self.element)):
+            if name is not None and name != xml_name(name):
+                setup.mistake(f'"{name}" is not an XML name; try "{xml_name(name)}"', setting)
+        return _formatter(partial(XmlWriter, self.root, self.element), "application/xml")
+
+
+def _plainly_spelled(csv: Csv, setup: Setup) -> Csv:
+    """Give the settings with single characters, a codec's name, and any names from `header` in `columns`."""
+    escape = None if csv.escape == csv.quote else csv.escape  # A doubled quote needs no setting.
+    characters: dict[str, str | None] = {}
+    for setting, text in (("delimiter", csv.delimiter), ("quote", csv.quote), ("escape", escape)):
+        character = _NAMED.get(text.lower(), text) if text else None
+        if character and (len(character) > 1 or character in "\r\n"):
+            setup.mistake('expected one character, such as ";" or "\\t", that is not a line end', setting)
+        elif character and character in characters.values():
+            setup.mistake(f"{character!r} already has another job in this file; choose another character", setting)
+        characters[setting] = character
+    names = csv.header if isinstance(csv.header, list) else csv.columns
+    if isinstance(csv.header, list) and csv.columns:
+        setup.mistake("give the names once, in `columns`", "header")
+    if len(set(names)) < len(names) or not all(names):
+        setup.mistake("each column needs a name of its own", "columns" if csv.columns else "header")
+    codec = None if csv.charset is None else _codec(csv.charset, setup)
+    return structs.replace(csv, **characters, columns=names, charset=codec)
+
+
+def _codec(name: str, setup: Setup) -> str:
+    try:
+        return "utf_8_sig" if name.lower().replace("_", "-") == "utf-8-sig" else charset(f";charset={name}")
+    except HTTPError as error:
+        setup.mistake(f"{error}; try utf-8, windows-1252 or utf-16", "charset")
+        return "utf_8"
