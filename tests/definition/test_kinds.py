@@ -80,6 +80,7 @@ def test_validate_names_its_extra(monkeypatch):
         ("We can't sell under $5", "We can't sell under $5"),
         ("$sku is required", "$sku is required"),
         ("$sku", "tea"),
+        ("No ${$sku} today", "No tea today"),
         ("'Sold out'", "Sold out"),
         ("'No ' + $sku", "No tea"),
         ("`No ${$sku} in ${_shop}`", "No tea in Leeds"),

@@ -146,13 +146,36 @@ async def test_a_timeout_stops_the_statement_and_rolls_back(db, statements):
 async def test_a_write_that_timed_out_behind_a_reader_is_never_committed(tmp_path):
     db = Database(f"sqlite:///{tmp_path}/shop.db")
     await db.do("CREATE TABLE items (id INTEGER)")
-    pipeline = db.load(sql("INSERT INTO items VALUES (1)", timeout=0.05))
+    pipeline = db.load(sql("INSERT INTO items VALUES (:id)", timeout=0.2, fallback="late"), pool_size=1)
+    await pipeline.open()
     with closing(sqlite3.connect(tmp_path / "shop.db")) as reader:
         reader.executescript("BEGIN; SELECT * FROM items;")
-        asyncio.get_running_loop().call_later(0.4, reader.rollback)
-        assert isinstance(await failure(pipeline), TimeoutError)
-        await asyncio.sleep(0.6)
-    assert await db.ids() == []
+        assert await pipeline.run({"id": 1}) == ["late"]
+    while await pipeline.run({"id": 2}) == ["late"]:  # It needs the only connection, so the first has ended.
+        pass
+    await pipeline.aclose()
+    assert set(await db.ids()) == {2}
+
+
+@pytest.mark.parametrize("settings", [{}, {"output": "stream"}, {"for_each": "[$]"}])
+async def test_a_previews_form_cannot_write_and_leaves_the_connection_as_it_was(db, settings):
+    statement = "INSERT INTO items VALUES (:id, 'x') RETURNING id"
+    if db.url.startswith("postgresql"):
+        body = "INSERT INTO items VALUES (n, 'x') RETURNING id"
+        await db.do(f"CREATE OR REPLACE FUNCTION charge(n int) RETURNS int LANGUAGE sql AS $$ {body} $$")
+        statement = "SELECT charge(:id)"
+    pipeline = db.load(sql(statement, **settings), pool_size=1)
+    call = pipeline.graph.nodes["step0"].action.read_only.call({"id": 7}, {})
+    with pytest.raises(PermissionError, match="a preview's SQL is read-only"):
+        await (anext(call) if "output" in settings else call)
+    await run(pipeline, {"id": 8})
+    assert await db.ids() == [1, 2, 8]
+
+
+async def test_a_previews_form_reads(db):
+    pipeline = db.load(sql("SELECT name FROM items WHERE id = 1", output="row"))
+    assert await pipeline.graph.nodes["step0"].action.read_only.call({}, {}) == {"name": "tea"}
+    await pipeline.aclose()
 
 
 async def test_for_each_is_one_transaction(db):
