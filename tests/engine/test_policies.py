@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.engine.helpers import COLLECT, SPLIT, broken, failure, forever, mapper, python, same
+from tests.support import wait_until
 from ultra_asgi import HTTPError, Pipeline, connect, inline
 from ultra_asgi.steps import policies
 
@@ -61,7 +62,7 @@ async def test_a_retry_waits_for_the_last_attempts_thread():
             time.sleep(0.1)
 
     await failure(Pipeline({"a": python(slow, timeout=0.02, retry=2)}), {})
-    await asyncio.sleep(0.15)
+    await asyncio.to_thread(wait_until, lambda: len(overlaps) == 3)
     assert overlaps == [False] * 3
 
 
