@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Unpack
+from urllib.parse import unquote
 
 import httpx
 
@@ -57,18 +58,28 @@ def request_document(
     url = httpx.URL(BASE_URL).join(uri)
     url = url.copy_merge_params(query) if query else url
     request = httpx.Request(method, url, headers=lines, json=json, content=content, data=form)
+    fields = request_fields(task_name, request.method, url.raw_path.decode(), request.headers.raw, path_params)
+    if url.path == "/":  # It is the task's own address, with nothing below it.
+        fields["path_info"] = ""
+    return add_content(fields, request.read())
+
+
+def request_fields(
+    task_name: str, method: str, uri: str, headers: list[tuple[bytes, bytes]], path_params: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Make a request's document without its body. `uri` is the path and the query, as they are sent."""
+    path, _, query = uri.partition("?")
     scope = {
-        "method": request.method,
-        "path": url.path,
-        "raw_path": url.raw_path.partition(b"?")[0],
-        "query_string": url.query,
-        "headers": request.headers.raw,
+        "method": method,
+        "path": unquote(path),
+        "raw_path": path.encode(),
+        "query_string": query.encode(),
+        "headers": headers,
         "server": ("127.0.0.1", 80),
         "client": ("127.0.0.1", 50000),
         "path_params": path_params,
     }
-    document = RequestReader(task_name).from_scope(scope, "" if url.path == "/" else url.path)
-    return add_content(document, request.read())
+    return RequestReader(task_name).from_scope(scope)
 
 
 def client(target: Target, *, at: str = "/", **settings: Unpack[Settings]) -> httpx.Client:

@@ -3,7 +3,7 @@ import sys
 import threading
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 import msgspec
 import pydantic
@@ -193,6 +193,24 @@ async def test_a_loose_annotation_checks_nothing(annotation):
         return doc
 
     assert await calling(same).run([1]) == [[1]]
+
+
+@dataclass
+class Basket:
+    STARTER: ClassVar[list[str]] = ["bag"]
+    item: str
+
+
+async def test_what_a_converted_input_hands_out_is_not_changed_by_later_steps():
+    def begin(basket: Basket):
+        return {"items": basket.STARTER, "item": basket.item}
+
+    def add(document):
+        document["items"].append(document["item"])
+        return document["items"]
+
+    pipeline = Pipeline([begin, add])
+    assert [await pipeline.run({"item": item}) for item in ("tea", "jam")] == [[["bag", "tea"]], [["bag", "jam"]]]
 
 
 async def test_text_is_not_taken_for_base64():

@@ -11,7 +11,9 @@ import pytest
 
 from tests.studio import shop
 from tests.support import ROOT, wait_until
-from ultra_asgi.errors import HTTPError
+from ultra_asgi import DefinitionError, HTTPError, Pipeline
+from ultra_asgi.redaction import Secrets
+from ultra_asgi.studio.outlines import shown_mistakes
 from ultra_asgi.studio.workspace import Workspace
 
 CHANGE = {"step": "shape", "target": "$orderId", "place": ["$orderId"], "was": "String($order_id)", "expression": "'7'"}
@@ -184,3 +186,19 @@ def test_a_wrong_command_line_is_explained(folder, arguments, message):
     env = os.environ | {"PYTHONPATH": ROOT}
     ended = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=60)
     assert ended.returncode == 1 and message in ended.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'accounts: {db: {url: "postgresql://ada:s3cr3t-value@db/shop"]',
+        'accounts: {api: {token: s3cr3t-value, url: "${NOT_SET_ANYWHERE}"}}',
+        "task: {token: s3cr3t-value, timeout: soon}",
+    ],
+)
+def test_the_line_of_a_mistake_shows_no_secret(tmp_path, line):
+    (file := tmp_path / "p.yaml").write_text(f"steps: {{a: {{kind: mapper}}}}\n{line}")
+    with pytest.raises(DefinitionError) as caught:
+        Pipeline.load(file)
+    shown = json.dumps(shown_mistakes(caught.value.mistakes, file, tmp_path, Secrets()))
+    assert "***" in shown and "s3cr3t" not in shown

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from ultra_asgi import HTTPError, Pipeline, Preview, UltraTask
-from ultra_asgi.studio.samples import Sample, Upload, first_sample, input_for
+from ultra_asgi.studio.samples import SampleForm, Upload, first_sample, input_for
 
 ECHO = {"kind": "mapper", "map": {"$content": "[$method, $path_info, $query, $['x-tag'], $.get('content')]"}}
 
@@ -23,7 +23,7 @@ ECHO = {"kind": "mapper", "map": {"$content": "[$method, $path_info, $query, $['
 )
 async def test_the_response_is_the_served_one(tmp_path, path, kind, body):
     pipeline = Pipeline([ECHO])
-    sample = Sample(method="PUT", path=path, headers=f"Content-Type: {kind}\n\nX-Tag:  a:b ", body=body)
+    sample = SampleForm(method="PUT", path=path, headers=f"Content-Type: {kind}\n\nX-Tag:  a:b ", body=body)
     report = await Preview(tmp_path).run(pipeline, input_for(pipeline, sample, None))
     async with httpx.AsyncClient(transport=httpx.ASGITransport(UltraTask(pipeline)), base_url="http://test") as client:
         served = await client.put(path, content=body, headers={"content-type": kind, "x-tag": "a:b"})
@@ -34,7 +34,7 @@ async def test_a_signature_is_checked_against_the_body_as_typed(tmp_path):
     body = '{"a":   1}'
     pipeline = Pipeline([{"kind": "verify_signature", "header": "x-signature", "secrets": ["not-a-secret"]}])
     signature = hmac.new(b"not-a-secret", body.encode(), hashlib.sha256).hexdigest()
-    sample = Sample(method="POST", headers=f"content-type: application/json\nx-signature: {signature}", body=body)
+    sample = SampleForm(method="POST", headers=f"content-type: application/json\nx-signature: {signature}", body=body)
     report = await Preview(tmp_path).run(pipeline, input_for(pipeline, sample, None))
     assert (report.error, report.outputs[0]["content"]) == (None, {"a": 1})
 
@@ -61,7 +61,10 @@ def test_a_triggered_pipeline_starts_from_a_file_of_documents(tmp_path, name, da
 
 @pytest.mark.parametrize(
     ("sample", "cause"),
-    [(Sample(headers="a: 1\nb"), "line 2 of the headers"), (Sample("document", document="{'a': 1}"), "malformed JSON")],
+    [
+        (SampleForm(headers="a: 1\nb"), "line 2 of the headers"),
+        (SampleForm("document", document="{'a': 1}"), "malformed JSON"),
+    ],
 )
 def test_a_bad_sample_names_its_cause(sample, cause):
     with pytest.raises(HTTPError, match=cause):
@@ -85,5 +88,5 @@ async def test_the_first_sample_has_what_the_first_step_reads(tmp_path, expressi
 
 async def test_a_request_with_no_body_is_named_as_the_cause(tmp_path):
     pipeline = Pipeline([{"kind": "mapper", "map": {"$n": "$content.n"}}])
-    report = await Preview(tmp_path).run(pipeline, input_for(pipeline, Sample(), None))
+    report = await Preview(tmp_path).run(pipeline, input_for(pipeline, SampleForm(), None))
     assert "$content is missing; $ is a request with no body" in report.error

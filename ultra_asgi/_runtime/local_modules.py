@@ -1,8 +1,13 @@
 """Import modules from beside a pipeline file.
 
 `sys.path` is left alone, since two folders may each hold a `shop.py`. A folder's modules go under a private package,
-and their own `import` statements look in that folder first. Once one of them is edited, the next load gets a new
-package, so pipelines that are already running keep the code that they were loaded with.
+which is plain importlib. Once one of them is edited, the next load gets a new package, so pipelines that are already
+running keep the code that they were loaded with. Two promises need more than that:
+
+- A module's own `import rates` must find the one beside it, even inside a function that runs long after the load.
+  Python has one table of modules and tells a finder nothing of the importer, so these get their own `__import__`.
+- An edit must show at the next load, but cached bytecode misses a second edit within one second. So a loader compiles
+  the source each time. It also sets that `__import__`, and the finder exists only to hand out this loader.
 """
 
 import builtins
@@ -42,8 +47,8 @@ class _Folder:
         spec.submodule_search_locations = [str(path)]
         sys.modules[self.package] = module_from_spec(spec)
         _by_package[self.package] = self
-        if _FINDER not in sys.meta_path:
-            sys.meta_path.insert(0, _FINDER)
+        if _Finder not in sys.meta_path:
+            sys.meta_path.insert(0, _Finder)
 
     def is_stale(self) -> bool:
         try:
@@ -87,7 +92,6 @@ class _Folder:
 
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """Compile the source each time: cached bytecode misses a second edit within one second."""
         source = _folder_of(fullname).sources[self.path] = self.get_data(self.path)
         return self.source_to_code(source, self.path)
 
@@ -98,26 +102,20 @@ class _Loader(SourceFileLoader):
         name = self.name.partition(".")[2]
         taken = sys.modules.get(name)
         is_free = taken is None or isinstance(getattr(taken, "__loader__", None), _Loader)
-        if (
-            is_free
-            and "." not in name
-            and (usual := PathFinder.find_spec(name, sys.path))
-            and _same(usual.origin, self.path)
-        ):
+        usual = None if "." in name else PathFinder.find_spec(name, sys.path)
+        if is_free and usual and _same(usual.origin, self.path):
             sys.modules[name] = module
 
 
 class _Finder:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if path is None or name.partition(".")[0] not in _by_package:
             return None
         spec = PathFinder.find_spec(name, path)
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path)
         return spec
-
-
-_FINDER = _Finder()
 
 
 def _package_prefix(folder: Path) -> str:

@@ -18,10 +18,11 @@ from ultra_asgi.cli.previewing import (
     Show,
     note_no_sample,
     origin_of,
+    print_json,
+    print_report,
     read_sample,
     run_and_close,
 )
-from ultra_asgi.cli.reports import print_json, print_report
 from ultra_asgi.errors import UltraError
 from ultra_asgi.preview import Preview
 from ultra_asgi.preview.fingerprints import files_of, rewritable_files

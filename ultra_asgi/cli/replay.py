@@ -1,27 +1,263 @@
-"""`ultra replay`"""
+"""`ultra replay`: find a captured request or a dead letter, and preview it or write a test from it.
 
+In a test, whatever a client sent goes in as a literal or in a comment, never as code.
+"""
+
+import asyncio
+import os
+import re
 import sys
-from collections.abc import Collection
-from contextlib import redirect_stdout
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from contextlib import aclosing, redirect_stdout, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from pprint import pformat
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import unquote
 
 import typer
-from msgspec import structs
+from msgspec import UNSET, structs
 
-from ultra_asgi.cli.case_tests import checks_signature, name_of, source_of_test
-from ultra_asgi.cli.cases import Case, Search
-from ultra_asgi.cli.loading import Kinds, Params, note
-from ultra_asgi.cli.previewing import AsJson, Limit, Show, run_and_close
-from ultra_asgi.cli.reports import print_json, print_report, printable
+from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, note
+from ultra_asgi.cli.previewing import AsJson, Limit, Show, print_json, print_report, printable, run_and_close
+from ultra_asgi.connectors.brokers.documents import to_document
+from ultra_asgi.connectors.brokers.registry import queue_type
+from ultra_asgi.definition.files import SUFFIXES
+from ultra_asgi.definition.importers import read_definition
+from ultra_asgi.document import Binary, Document
 from ultra_asgi.engine.model import Node
-from ultra_asgi.errors import DefinitionError, UltraError, suggest
+from ultra_asgi.engine.servable import Relay
+from ultra_asgi.errors import DefinitionError, HTTPError, UltraError, suggest
+from ultra_asgi.http.body import MAX_STREAM_BODY, add_content, inflate, take_gzip
+from ultra_asgi.http.headers import NEVER_SENT
+from ultra_asgi.http.paths import requote
+from ultra_asgi.http.request import ADAPTER_FIELDS
+from ultra_asgi.messaging.dead_letters import DeadLetter, DeadLetters
+from ultra_asgi.observe import captures
+from ultra_asgi.observe.captures import Record
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview import Preview
 from ultra_asgi.preview.preview import DEFAULT_LIMIT
 from ultra_asgi.preview.schemas import as_json as plain_json
+from ultra_asgi.serving.triggered import posted_inputs
+from ultra_asgi.steps.queues import Source
+from ultra_asgi.testing import load_object
+
+
+@dataclass
+class Case:
+    """A captured request or a dead letter, with the pipeline that it belongs to."""
+
+    id: str
+    title: str
+    """What it is, and when it failed."""
+    step: str
+    error: str
+    body: bytes
+    pipeline: Pipeline
+    origin: str
+    """The pipeline's file, or `FILE.py:NAME`."""
+    params: dict[str, Any]
+    request: captures.Record | None = None
+    message: Document = None
+
+    def sample(self) -> Any:
+        if self.request is None:
+            return self.message
+        fields, settings = dict(self.request.request), self.request.settings
+        is_raw = settings["body"] == "raw"
+        if settings["view"] == "binary":
+            return Binary(
+                fields, inflate(self.body, MAX_STREAM_BODY) if not is_raw and take_gzip(fields) else self.body
+            )
+        if is_raw or self.pipeline.needs_raw_body:  # For the latter, a preview parses the bytes itself.
+            return fields | ({"content": self.body} if self.body else {})
+        document = add_content(fields, self.body, MAX_STREAM_BODY)
+        return list(posted_inputs(document)) if settings["type"] == "triggered" else document
+
+
+_USUAL = {"type": "ultra", "view": "document", "body": "parsed"}
+_CONVERTORS = {int: ":int", float: ":float"}
+
+
+@dataclass
+class CaseFinder:
+    """Where to look, and how to load what is found. `origin` is a pipeline's file, or `MODULE:NAME`."""
+
+    origin: str | None
+    folder: Path | None
+    params: list[str] | None
+    kinds: list[str] | None
+
+    def find(self, id: str) -> Case:
+        if file := captures.find(id, self.folder) or (Path(id) if Path(id).is_file() else None):
+            return self._request(captures.Capture.read(file))
+        for origin in [self.origin] if self.origin else _consumers_here():
+            pipeline, params = self._load(origin, {})
+            for source in pipeline.triggers.values():
+                if letter := asyncio.run(_dead_letter(source, id)):
+                    return _message(letter, source, pipeline, origin, params)
+        raise UltraError(
+            f'no captured request or dead letter has the id "{id}". A request is kept only by a task with `capture`; '
+            "name its folder with --from. For a dead letter, name its pipeline: ultra replay ID FILE"
+        )
+
+    def _request(self, capture: captures.Capture) -> Case:
+        record = capture.record
+        if not (origin := self.origin or record.file or record.reference):
+            raise UltraError(f'name the pipeline of the task "{record.task}": ultra replay ID FILE, or MODULE:NAME')
+        pipeline, params = self._load(origin, record.params)
+        pipeline.task_settings = {**pipeline.task_settings, **record.settings}
+        line = f"{record.request['method']} {record.request['uri']}"
+        title = f"{line} to the task {record.task} got {record.status} at {record.time}"
+        error = f"{record.type}: {record.error}"
+        return Case(record.request_id, title, record.step, error, capture.body, pipeline, origin, params, record)
+
+    def _load(self, origin: str, params: dict[str, Any]) -> tuple[Pipeline, dict[str, Any]]:
+        if _is_file(origin):
+            given, kinds = arguments_for(Path(origin), self.params, self.kinds)
+            check_params([Path(origin)], self.params)
+            return Pipeline.load(origin, params | given, kinds), params | given
+        found = load_object(origin, Path.cwd())
+        if isinstance(found, Relay):
+            raise UltraError(f'"{found.name}" runs on workers; name their pipeline: ultra replay ID FILE')
+        if not isinstance(found, Pipeline):
+            found = Pipeline([found])
+        return Pipeline.from_graph(replace(found.graph, params={**found.params, **params})), params
+
+
+def _is_file(origin: str) -> bool:
+    return ":" not in origin or origin.lower().endswith(tuple(SUFFIXES))
+
+
+def _consumers_here() -> Iterator[str]:
+    """Give the files in the working folder that begin with `consume`. Others are only read, and never loaded."""
+    for file in sorted(each for each in Path().iterdir() if each.suffix.lower() in SUFFIXES):
+        with suppress(DefinitionError, AttributeError):
+            if any(step.get("kind") == "consume" for step in read_definition(file).data.get("steps", {}).values()):
+                yield str(file)
+
+
+async def _dead_letter(source: Source, id: str) -> DeadLetter | None:
+    """Find one by its own id, or the latest with that message's id."""
+    found = None
+    async with queue_type(source.address)(source.address, source.queue) as queue, aclosing(DeadLetters(queue)) as dead:
+        async for letter in dead:
+            found = letter if id in (letter.record.id, letter.record.message_id) else found
+    return found
+
+
+def _message(letter: DeadLetter, source: Source, pipeline: Pipeline, origin: str, params: dict[str, Any]) -> Case:
+    record, settings = letter.record, source.settings
+    title = f"message {record.message_id} of the queue {source.queue} became a dead letter at {record.time}"
+    try:
+        content_type = settings.content_type if settings.body == "parsed" else None
+        document = to_document(letter.message, max(record.attempts, 1), content_type)
+    except HTTPError as error:
+        raise UltraError(f"{title}, and no step can run on it: {error}; `ultra queue dead` shows it") from None
+    error_text = f"{record.type}: {record.error}"
+    return Case(record.id, title, record.step or "", error_text, letter.body, pipeline, origin, params, None, document)
+
+
+def _source_of_test(case: Case, folder: Path) -> str:
+    """Give a test, to be saved in `folder`, that fails for as long as the pipeline does."""
+    lines = [*_loading(case, folder), *_stand_ins(case)]
+    if case.request is None:
+        lines += [f"message = {_literal(case.message)}", "asyncio.run(pipeline.run(message))"]
+    else:
+        lines += _sending(case, case.request)
+    body = "\n".join(lines).replace("\n", "\n    ")
+    step = f"{case.step}: " if case.step else ""
+    comments = "".join(f"# {printable(text)[:300]}\n" for text in (case.title, step + case.error))
+    return f'"""A failure, as a test."""\n\n{_imports(lines)}\n\n\n{comments}def test_{_name_of(case)}():\n    {body}\n'
+
+
+def _name_of(case: Case) -> str:
+    return f"replay_{re.sub(r'[^A-Za-z0-9]', '_', case.id)[:40]}"
+
+
+def _imports(lines: list[str]) -> str:
+    def used(*names: str) -> str:
+        return ", ".join(name for name in names if any(re.match(rf"(\w+ = |with )?{name}\b", each) for each in lines))
+
+    standard = [f"import {name}" for name in filter(None, [used("asyncio")])] + ["from pathlib import Path", ""]
+    ours = {"": used("Pipeline"), ".testing": used("client", "load_object", "stand_in")}
+    return "\n".join(
+        [*standard, *(f"from ultra_asgi{module} import {names}" for module, names in ours.items() if names)]
+    )
+
+
+def _loading(case: Case, folder: Path) -> list[str]:
+    def path(file: str) -> str:
+        return f"Path(__file__).parent / {Path(os.path.relpath(file, folder)).as_posix()!r}"
+
+    if _is_file(case.origin):
+        params = f", params={case.params!r}" if case.params else ""
+        return [f"pipeline = Pipeline.load({path(case.origin)}{params})"]
+    module, _, name = case.origin.rpartition(":")
+    reference = f"{Path(os.path.relpath(module)).as_posix()}:{name}" if module.endswith(".py") else case.origin
+    return [f"pipeline = load_object({reference!r}, {path('.')})"]
+
+
+def _stand_ins(case: Case) -> list[str]:
+    """A test must not write to real services, and a signature's time has run out. The step that failed stays real."""
+    nodes = [node for node in case.pipeline.graph.nodes.values() if node.name != case.step]
+    entries = [f"    {node.name!r}: {_stand_in(node)}," for node in nodes if _writes(node) or node.attempt.expires]
+    comment = "# These steps write or check a signature. Give each the output that later steps need."
+    return [comment, "pipeline = stand_in(pipeline, {", *entries, "})"] if entries else []
+
+
+def _writes(node: Node) -> bool:
+    if node.options.preview:
+        return False
+    if node.child is not None:
+        return any(map(_writes, node.child.nodes.values()))
+    return node.attempt.has_effects and node.attempt.function is None
+
+
+def _stand_in(node: Node) -> str:
+    if node.options.sample is not UNSET:
+        return repr(node.options.sample)
+    return "None" if node.attempt.is_gatherer else "lambda document: document"
+
+
+def _sending(case: Case, record: Record) -> list[str]:
+    fields = record.request
+    headers = {name: value for name, value in fields.items() if name not in ADAPTER_FIELDS | NEVER_SENT}
+    headers = {
+        name: value if value.isascii() else value.encode("latin-1", "replace") for name, value in headers.items()
+    }
+    at, path = _mount(fields)
+    query = "".join(fields["uri"].partition("?")[1:])
+    settings = {"at": at, "name": record.task, "capture": False}
+    settings |= {name: value for name, value in record.settings.items() if value != _USUAL[name]}
+    if case.params and not _is_file(case.origin):
+        settings["params"] = case.params
+    if "token" in case.pipeline.task_settings:
+        settings["token"], headers["authorization"] = "test", "Bearer test"
+    return [
+        f"headers = {_literal(headers)}",
+        f"body = {_literal(case.body)}",
+        f"with client(pipeline, {', '.join(f'{name}={value!r}' for name, value in settings.items())}) as http:",
+        f"    response = http.request({fields['method']!r}, {requote(path) + query!r}, headers=headers, content=body)",
+        f"assert response.status_code < {500 if record.status >= 500 else 400}, response.text",
+    ]
+
+
+def _mount(fields: dict[str, Any]) -> tuple[str, str]:
+    """Give the path that the task was mounted at, with its parameters, and the request's path."""
+    own = unquote(fields["uri"].partition("?")[0]).removesuffix(fields["path_info"])
+    segments = re.sub("[{}]", "_", own if own.startswith("/") else "").split("/")
+    path, template = "/".join(segments) + fields["path_info"], list(segments)
+    for name, value in fields.get("path_params", {}).items():
+        if str(value) in template[1:]:
+            template[template.index(str(value), 1)] = f"{{{name}{_CONVERTORS.get(type(value), '')}}}"
+    return "/".join(template) or "/", path or "/"
+
+
+def _literal(value: Any) -> str:
+    return pformat(value, width=100, sort_dicts=False)
 
 
 def command(
@@ -47,11 +283,11 @@ def command(
         output = Path(origin)
         origin = None
     with redirect_stdout(sys.stderr):  # A step's own `print` must not land in the report.
-        case = Search(origin, folder, params, kinds).find(id.strip())
+        case = CaseFinder(origin, folder, params, kinds).find(id.strip())
     if case.request and not case.request.is_whole:
         note(f"only the first {len(case.body):,} bytes of the body were captured")
     if as_test or output:
-        return _write_test(case, output or Path(f"test_{name_of(case)}.py"))
+        return _write_test(case, output or Path(f"test_{_name_of(case)}.py"))
     story = [case.title, f"{f'step {case.step}: ' if case.step else ''}{case.error}"]
     if not as_json:
         print(*map(printable, story), "", sep="\n", flush=True)
@@ -76,7 +312,7 @@ def _prepared(case: Case, allowed: Collection[str]) -> Pipeline:
         raise DefinitionError(f'--run: no step "{name}"{suggest(name, graph.nodes)}')
 
     def prepared(node: Node) -> Node:
-        if checks_signature(node) and node.name != case.step:  # It passed, but its time has run out since.
+        if node.attempt.expires and node.name != case.step:  # It passed, but its time has run out since.
             return node.with_attempt(replace(node.attempt, call=lambda request, *_: request, mode="inline"))
         return replace(node, options=structs.replace(node.options, preview=True)) if node.name in allowed else node
 
@@ -87,9 +323,9 @@ def _prepared(case: Case, allowed: Collection[str]) -> Pipeline:
 
 def _write_test(case: Case, file: Path) -> None:
     if str(file) == "-":
-        return print(source_of_test(case, Path.cwd()), end="")
-    file = file / f"test_{name_of(case)}.py" if file.is_dir() else file
-    source = source_of_test(case, file.absolute().parent)
+        return print(_source_of_test(case, Path.cwd()), end="")
+    file = file / f"test_{_name_of(case)}.py" if file.is_dir() else file
+    source = _source_of_test(case, file.absolute().parent)
     if file.exists() and file.read_bytes() != source.encode():
         raise UltraError(f"{file} exists already; remove it, or name another file with --output")
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -28,9 +28,8 @@ def command(
     kinds: Kinds = None,
 ) -> None:
     """Open a local page that previews pipelines as they are edited."""
-    from ultra_asgi.studio.loading import Loader
     from ultra_asgi.studio.server import serve
-    from ultra_asgi.studio.session import Studio
+    from ultra_asgi.studio.session import PipelineLoader, Studio
     from ultra_asgi.studio.workspace import Workspace
 
     for each in (path, input_file):
@@ -45,5 +44,5 @@ def command(
         if sys.stdout.isatty() if browser is None else browser:
             threading.Thread(target=webbrowser.open, args=[single_use], daemon=True).start()
 
-    loader = Loader(partial(arguments_for, params=params, kinds=kinds))
+    loader = PipelineLoader(partial(arguments_for, params=params, kinds=kinds))
     serve(Studio(workspace, loader, Preview(environment=environment, limit=limit), input_file), port, announce)

@@ -17,10 +17,11 @@ from ultra_asgi.cli.previewing import (
     Limit,
     note_no_sample,
     origin_of,
+    print_json,
+    printable,
     read_sample,
     run_and_close,
 )
-from ultra_asgi.cli.reports import print_json, printable
 from ultra_asgi.preview import Preview
 from ultra_asgi.preview.preview import DEFAULT_LIMIT
 from ultra_asgi.preview.samples import sample_beside

@@ -4,17 +4,91 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ultra_asgi.expressions import path_text, quote
-from ultra_asgi.preview.names import Likeness, Name, likeness, name_of
 from ultra_asgi.preview.schemas import Shape
 
-Keys = tuple[str, ...]
-
+_CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d_])(?=\d)")
+_SYNONYMS = {
+    "address": "addr",
+    "amount": "amt",
+    "birth date": "date of birth|dob|birthday|birthdate",
+    "company": "organization|organisation|org",
+    "created": "created at|created on|created date|creation date",
+    "description": "desc",
+    "email": "e mail address|email address|e mail",
+    "first name": "given name|forename|firstname|fname",
+    "id": "identifier",
+    "last name": "family name|surname|lastname|lname",
+    "latitude": "lat",
+    "longitude": "lng|lon",
+    "number": "num|no|nr",
+    "phone": "telephone number|phone number|telephone|tel",
+    "postcode": "postal code|post code|zip code|zipcode|zip",
+    "quantity": "qty",
+    "updated": "updated at|updated on|modified at|last modified",
+    "url": "uri",
+}
+_MEANINGS = {each: meaning for meaning, others in _SYNONYMS.items() for each in others.split("|")}
+_SYNONYM = re.compile(rf"\b(?:{'|'.join(sorted(_MEANINGS, key=len, reverse=True))})\b")
+_WRAPPERS = frozenset({"content", "body", "data", "payload", "query", "path", "param", "row", "original", "is"})
+_VAGUE = frozenset({"id", "name", "code", "type", "number", "date", "key", "value", "status", "count", "time", "at"})
 _INTEGER = re.compile(r"\s*[+-]?[0-9]+(\.0*)?\s*")
 _NUMBER = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
 _TRUE, _FALSE = ("true", "yes", "y", "1"), ("false", "no", "n", "0")
+
+
+class FieldName(NamedTuple):
+    own: tuple[str, ...]
+    """The words of the field's own name."""
+    around: frozenset[str]
+    """The words of the objects that hold it."""
+
+
+def name_of(keys: Sequence[str]) -> FieldName:
+    own = _words(keys[-1])
+    return FieldName(own[1:] if own[:1] == ("is",) and own[1:] else own, frozenset().union(*map(_words, keys[:-1])))
+
+
+@lru_cache(maxsize=8192)
+def _words(name: str) -> tuple[str, ...]:
+    text = " ".join(re.findall(r"[^\W_]+", _CASE_CHANGE.sub(" ", name))).casefold() or name
+    return tuple(map(_singular, _SYNONYM.sub(lambda found: _MEANINGS[found[0]], text).split()))
+
+
+def _singular(word: str) -> str:
+    return word if len(word) < 3 or word.endswith(("ss", "us", "is")) else word.removesuffix("s")
+
+
+class Likeness(NamedTuple):
+    """The greater, the more alike."""
+
+    is_same: bool
+    """Whether each path explains the other's name, as `customer.id` and `customerId` do."""
+    agrees: bool
+    """False where each has a word that the other lacks, as `billing.city` and `shipping.city` have."""
+    shared: int
+    closeness: int
+
+
+def likeness(source: FieldName, target: FieldName) -> Likeness | None:
+    ours, theirs = set(source.own), set(target.own)
+    all_ours, all_theirs = ours | source.around, theirs | target.around
+    only_ours, only_theirs = all_ours - all_theirs - _WRAPPERS, all_theirs - all_ours - _WRAPPERS
+    is_same = "".join(source.own) == "".join(target.own) or (
+        bool(ours & theirs) and ours <= all_theirs and theirs <= all_ours
+    )
+    shorter = min(ours, theirs, key=len)
+    is_part = source.own[-1:] == target.own[-1:] and shorter <= ours & theirs and not shorter <= _VAGUE
+    agrees = not (only_ours and only_theirs)
+    if not (is_same or is_part) or (not agrees and (not is_same or theirs <= _VAGUE)):
+        return None
+    return Likeness(is_same, agrees, len((all_ours & all_theirs) - _WRAPPERS), -len(all_ours ^ all_theirs))
+
+
+Keys = tuple[str, ...]
 
 
 class Proposal(NamedTuple):
@@ -23,9 +97,9 @@ class Proposal(NamedTuple):
     """Each required target with no expression: its keys and, for one inside a list, the rest of its path."""
 
 
-class _Source(NamedTuple):
+class _SourceField(NamedTuple):
     keys: Keys
-    name: Name
+    name: FieldName
     values: list[Any]
     """Those that are not null."""
     is_optional: bool
@@ -39,7 +113,7 @@ def propose(documents: Sequence[Any], target: Shape, depth: int = 0) -> Proposal
         by_name["".join(source.name.own)].append(at)
         for word in {*source.name.own, *source.name.around}:
             by_word[word].append(at)
-    pairs: list[tuple[Likeness, bool, Keys, _Source]] = []
+    pairs: list[tuple[Likeness, bool, Keys, _SourceField]] = []
     for keys in wanted:
         name = name_of(keys)
         # A match has every word of the target's name, and so its rarest; or else it is named by a run of them.
@@ -65,7 +139,7 @@ def propose(documents: Sequence[Any], target: Shape, depth: int = 0) -> Proposal
     return Proposal(mappings, [*((keys, "") for keys in _unmapped(target, (), filled)), *inside])
 
 
-def _sources(documents: Sequence[Any]) -> list[_Source]:
+def _sources(documents: Sequence[Any]) -> list[_SourceField]:
     values: dict[Keys, list[Any]] = {}
 
     def walk(value: Any, keys: Keys) -> None:
@@ -76,7 +150,7 @@ def _sources(documents: Sequence[Any]) -> list[_Source]:
 
     for document in documents:
         walk(document, ())
-    return [_Source(keys, name_of(keys), seen, len(seen) < len(documents)) for keys, seen in values.items()]
+    return [_SourceField(keys, name_of(keys), seen, len(seen) < len(documents)) for keys, seen in values.items()]
 
 
 def _leaves(shape: Shape, keys: Keys) -> Iterator[tuple[Keys, Shape]]:
@@ -94,7 +168,7 @@ def _unmapped(shape: Shape, keys: Keys, filled: set[Keys]) -> Iterator[Keys]:
             yield from list(_unmapped(member, inner, filled)) or [inner]
 
 
-def _expression(source: _Source, shape: Shape, depth: int, lacking: list[str]) -> str | None:
+def _expression(source: _SourceField, shape: Shape, depth: int, lacking: list[str]) -> str | None:
     path = _parameter(depth) + path_text(["_", *source.keys])[2:] if depth else path_text(source.keys)
     converted = _converted(path, source.values, shape, depth, lacking)
     if converted is None or not source.is_optional:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 PACKAGE = Path(__file__).parent.parent
 
 
-class Source(NamedTuple):
+class ParsedModule(NamedTuple):
     digest: bytes
     """Of its syntax tree, which has no comments or layout."""
     imports: tuple[tuple[int, str], ...] = ()
@@ -47,15 +47,15 @@ class Modules:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sources: dict[Path, Source] = {}
+        self._sources: dict[Path, ParsedModule] = {}
         self._imported: dict[Path, set[Path]] = {}
 
-    def source(self, file: Path) -> Source:
+    def source(self, file: Path) -> ParsedModule:
         if file not in self._sources:
             try:
                 self._sources[file] = _parsed(file.read_bytes())
             except OSError:
-                self._sources[file] = Source(b"")
+                self._sources[file] = ParsedModule(b"")
         return self._sources[file]
 
     def with_imports(self, files: Iterable[Path]) -> list[Path]:
@@ -92,11 +92,11 @@ class Modules:
 
 
 @lru_cache(maxsize=512)
-def _parsed(source: bytes) -> Source:
+def _parsed(source: bytes) -> ParsedModule:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
-        return Source(sha256(source).digest())
+        return ParsedModule(sha256(source).digest())
     imports: list[tuple[int, str]] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -108,4 +108,4 @@ def _parsed(source: bytes) -> Source:
         elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             is_comment = ast.get_docstring(node, clean=False) is not None and b"__doc__" not in source
             node.body = node.body[is_comment:]
-    return Source(sha256(ast.dump(tree).encode()).digest(), tuple(dict.fromkeys(imports)))
+    return ParsedModule(sha256(ast.dump(tree).encode()).digest(), tuple(dict.fromkeys(imports)))

@@ -13,7 +13,7 @@ Status = Literal["ran", "cached", "skipped", "failed"]
 _STEP_KEYS = ("kind", "status", "ran", "reason", "seconds", "partial", "error", "errors", "schema", "header")
 
 
-class Response(NamedTuple):
+class ResponseReport(NamedTuple):
     status: int
     headers: list[tuple[str, str]]
     body: bytes
@@ -83,7 +83,7 @@ class Report(Mapping[str, StepReport]):
     outputs: list[Document]
     error: str | None
     failed_step: str | None
-    response: Response | None
+    response: ResponseReport | None
     """What a task would answer. There is none if a skipped step might give it, or if the pipeline takes no request."""
 
     def __getitem__(self, step: str) -> StepReport:

@@ -20,7 +20,7 @@ from ultra_asgi.preview.credentials import Redactor
 from ultra_asgi.preview.digests import digest, digest_of_file
 from ultra_asgi.preview.fingerprints import Fingerprints, is_subpipeline
 from ultra_asgi.preview.recording import Recording
-from ultra_asgi.preview.report import Report, Response, Status, StepReport
+from ultra_asgi.preview.report import Report, ResponseReport, Status, StepReport
 from ultra_asgi.preview.roles import Role, assign_roles, depends_on, feeders, last_steps
 from ultra_asgi.preview.samples import Sample
 from ultra_asgi.preview.schemas import as_json
@@ -236,7 +236,7 @@ class PreviewRun:
             return f'the run failed at "{self._error.step}" before any document reached it'
         return depends_on(log.role.lacks) if log.role.lacks else "no document reached it"
 
-    def _response(self, outputs: list[Document]) -> Response | None:
+    def _response(self, outputs: list[Document]) -> ResponseReport | None:
         if self._graph.open_input is None or (self._error is None and self._is_answer_skipped()):
             return None
         request = self._redactor.conceal(dict(next(iter(self._sample.requests), {})))
@@ -245,7 +245,7 @@ class PreviewRun:
             status, headers, body = responder.respond(self._answer(outputs), None)
         except Exception as unsendable:
             status, headers, body = responder.respond(failure_output(unsendable, "preview"), None)
-        return Response(status, headers, body if isinstance(body, bytes) else b"".join(body))
+        return ResponseReport(status, headers, body if isinstance(body, bytes) else b"".join(body))
 
     def _answer(self, outputs: list[Document]) -> Document:
         if self._error is not None:

@@ -56,7 +56,8 @@ class Python(Step):
         convert = declared.convert
         call = _adapted(action, (lambda document: convert(take(document))) if take else convert)
         schema = declared.schema and schema_at(self.input, declared.schema)
-        return replace(action, call=call, takes="document", input_schema=schema, checks_input=True)
+        # A converted input is a new object, but its class may hold lists that outlive the run, and can hand them out.
+        return replace(action, call=call, takes="document", shares="anything", input_schema=schema, checks_input=True)
 
 
 def find_function(reference: Any, folder: FilePath) -> Callable[..., Any]:
@@ -118,6 +119,6 @@ def _adapted(action: Action, take: Convert | None) -> Callable[..., Any]:
             async for output in outputs:
                 yield as_document(output)
 
-    if action.shape == "many":
+    if action.is_stream:
         return many_async if action.mode == "async" else many
     return one_async if action.mode == "async" else one

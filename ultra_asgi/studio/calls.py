@@ -12,9 +12,8 @@ from msgspec import Struct
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.steps.mapping import Mapper
 from ultra_asgi.studio.drafts import Change, rewritten
-from ultra_asgi.studio.outlines import shown_report, shown_step
-from ultra_asgi.studio.results import result_of
-from ultra_asgi.studio.samples import Sample, input_for
+from ultra_asgi.studio.outlines import result_of, shown_report, shown_step
+from ultra_asgi.studio.samples import SampleForm, input_for
 from ultra_asgi.studio.session import Studio
 from ultra_asgi.studio.workspace import stamp_of
 
@@ -25,12 +24,12 @@ _SETTLE = 0.05
 _GONE_AFTER = 0.5
 
 
-class Call(Struct, forbid_unknown_fields=True):
+class PageCall(Struct, forbid_unknown_fields=True):
     async def answer(self, studio: Studio) -> Any:
         raise NotImplementedError
 
 
-class Watch(Call):
+class WaitForEdit(PageCall):
     """Wait until `file`, or the list of files, is not as the page has it.
 
     Looking at a few files' times works on every file system, and through links and editors' renames.
@@ -63,7 +62,7 @@ class Watch(Call):
         while self.stamp and monotonic() < deadline:
             await asyncio.sleep(_SETTLE)
             last, stamp = stamp, await asyncio.to_thread(studio.stamp, file)
-            if last == stamp and stamp_of(file).size:
+            if last == stamp and stamp_of(file)[0]:
                 break
         if not file.exists():
             studio.preview.delete(file)
@@ -79,11 +78,11 @@ async def _view(studio: Studio, name: str | None, loads: bool) -> dict[str, Any]
     }
 
 
-class Run(Call):
+class RunPreview(PageCall):
     """Preview the file with the changes that are not saved yet."""
 
     file: str
-    sample: Sample
+    sample: SampleForm
     environment: str = ""
     changes: tuple[Change, ...] = ()
     retry: bool = False
@@ -101,7 +100,7 @@ class Run(Call):
         return {"id": name, "report": await asyncio.to_thread(shown_report, report)}
 
 
-class Inspect(Call):
+class Inspect(PageCall):
     """Give one step's data from a preview."""
 
     run: str
@@ -111,7 +110,7 @@ class Inspect(Call):
         return await asyncio.to_thread(shown_step, *studio.recall(self.run, self.step), self.step)
 
 
-class Evaluate(Call):
+class Evaluate(PageCall):
     """Give the value of each target and expression in `rows`, on the mapper's input at `index`."""
 
     run: str
@@ -127,7 +126,7 @@ class Evaluate(Call):
         return await asyncio.to_thread(lambda: [result_of(graph, mapper, documents, *row) for row in self.rows])
 
 
-class Save(Call):
+class Save(PageCall):
     file: str
     changes: tuple[Change, ...]
 
@@ -146,7 +145,7 @@ class Save(Call):
                 studio.workspace.replace(file, old, new)
 
 
-class Delete(Call):
+class Delete(PageCall):
     """Remove a pipeline's preview data."""
 
     file: str
@@ -156,10 +155,18 @@ class Delete(Call):
         studio.runs.clear()
 
 
-class Logout(Call):
+class Logout(PageCall):
     async def answer(self, studio: Studio) -> Any:
         studio.preview.logout()
         studio.ended.set()
 
 
-CALLS = {kind.__name__.lower(): kind for kind in (Watch, Run, Inspect, Evaluate, Save, Delete, Logout)}
+CALLS: dict[str, type[PageCall]] = {
+    "watch": WaitForEdit,
+    "run": RunPreview,
+    "inspect": Inspect,
+    "evaluate": Evaluate,
+    "save": Save,
+    "delete": Delete,
+    "logout": Logout,
+}

@@ -1,4 +1,4 @@
-"""A pipeline, its mistakes and its previews, as the plain data that the page draws."""
+"""A pipeline, its mistakes, its previews and the values of a mapper's rows, as plain data for the page to draw."""
 
 import io
 import json
@@ -11,18 +11,50 @@ from http.client import responses
 from pathlib import Path
 from typing import Any
 
+from ultra_asgi.definition.accounts import load_accounts
 from ultra_asgi.definition.files.reader import MAX_JSON_BYTES
+from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.definition.model import ERROR
+from ultra_asgi.document import Document, is_request
 from ultra_asgi.engine.model import Graph, Node, edges
-from ultra_asgi.errors import Mistake
+from ultra_asgi.errors import DefinitionError, Mistake
+from ultra_asgi.expressions import Expression, ExpressionError
+from ultra_asgi.expressions import Path as FieldPath
 from ultra_asgi.preview import Report
+from ultra_asgi.preview.credentials import Redactor
 from ultra_asgi.preview.schemas import as_json, shape_of
 from ultra_asgi.preview.suggestions import suggestion_for
+from ultra_asgi.redaction import CREDENTIALS, Secrets
+from ultra_asgi.settings.conversion import unknown_params
+from ultra_asgi.settings.task import task_settings
 from ultra_asgi.steps.mapping import Mapper
-from ultra_asgi.studio.drafts import Row, rows_of
+from ultra_asgi.studio.drafts import Row, rows_of, setting_of
 
+_LONGEST_VALUE = 1000
 MAX_MISTAKES = 100
 _LONGEST_EXCERPT = 200
+
+
+def result_of(graph: Graph, mapper: Mapper, documents: list[Document], target: str, text: str) -> dict[str, str]:
+    """Give a `value` as JSON, an `error`, or a `note` on why there is neither. `documents` has one at most."""
+    try:
+        if target.strip():
+            FieldPath(target)
+        expression = Expression(setting_of(text), null_safe=mapper.null_safe)
+        if unknown := unknown_params(expression, graph.params):
+            raise DefinitionError(*unknown)
+        if documents and mapper.root is not None:
+            found = mapper.root.get(documents[0])
+            documents = [found] if mapper.root.is_single else found
+        if not documents and expression.reads != frozenset():
+            return {"note": "no document has reached this step"}
+        document = documents[0] if documents else {}
+        if isinstance(document, dict) and is_request(document) and CREDENTIALS & (expression.reads or set()):
+            return {"note": "a preview does not show credentials"}
+        value = graph.secrets.hide(json.dumps(as_json(expression.evaluate(document, graph.params)), ensure_ascii=False))
+    except (DefinitionError, ExpressionError) as error:
+        return {"error": graph.secrets.hide(str(error))}
+    return {"value": value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]}…"}
 
 
 def outline_of(graph: Graph) -> dict[str, Any]:
@@ -41,8 +73,8 @@ def outline_of(graph: Graph) -> dict[str, Any]:
             "name": node.name,
             "kind": node.kind,
             "line": line,
-            "lines": own or None,
-            "settings": None if own else as_json(node.given),
+            "lines": list(map(graph.secrets.hide, own)) or None,
+            "settings": None if own else Redactor(graph.secrets, []).conceal(as_json(node.given)),
             "rows": _rows(node.settings) if isinstance(node.settings, Mapper) else None,
             "remarks": _remarks(node.settings) if isinstance(node.settings, Mapper) else [],
         }
@@ -80,9 +112,15 @@ def _is_step(place: Sequence[str | int]) -> bool:
     return len(place) == 2 and place[0] == "steps"
 
 
-def shown_mistakes(mistakes: Sequence[Mistake], file: Path, folder: Path) -> list[dict[str, Any]]:
-    """Each has its line's text, and its file's name as seen from `folder`."""
+def shown_mistakes(mistakes: Sequence[Mistake], file: Path, folder: Path, secrets: Secrets) -> list[dict[str, Any]]:
+    """Each has its line's text, and its file's name as seen from `folder`. `secrets` learns those of the files."""
     texts = {name: _lines(name) for name in {each.file for each in mistakes if each.line}}
+    for name, lines in texts.items():
+        secrets.add_setting("", "\n".join(lines))  # The password of a URL is plain even in a file that cannot be read.
+        with suppress(DefinitionError, AttributeError):
+            definition = read_definition(name)
+            load_accounts(definition, secrets)
+            task_settings(definition.data.get("task") or {}, secrets)
 
     def shown(mistake: Mistake) -> dict[str, Any]:
         line = texts[mistake.file][mistake.line - 1 : mistake.line] if mistake.line else []
@@ -90,8 +128,8 @@ def shown_mistakes(mistakes: Sequence[Mistake], file: Path, folder: Path) -> lis
             "file": os.path.relpath(mistake.file or file, folder),
             "line": mistake.line,
             "where": mistake.where,
-            "message": mistake.message,
-            "excerpt": line[0].strip()[:_LONGEST_EXCERPT] if line else None,
+            "message": secrets.hide(mistake.message),
+            "excerpt": secrets.hide(line[0]).strip()[:_LONGEST_EXCERPT] if line else None,
         }
 
     return [shown(each) for each in mistakes[:MAX_MISTAKES]]

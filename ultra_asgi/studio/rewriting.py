@@ -2,16 +2,95 @@
 
 import json
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
+from ruamel.yaml import events
+
 from ultra_asgi.definition.files import read_text
+from ultra_asgi.definition.files.json_text import TOKEN
 from ultra_asgi.definition.files.quoting import quoted
+from ultra_asgi.definition.files.yaml_text import yaml_events
 from ultra_asgi.definition.model import Place
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.studio.spans import Span, find_spans
 
+_ANCHOR = re.compile(r"&\S+\s*")
 _LINE_END = re.compile(r"\r\n?|\n")
 _COMMA = re.compile(r"(?:\s|#.*)*+,")
+
+
+@dataclass(slots=True)
+class TextSpan:
+    """A value's characters, without its anchor. A block collection ends with its last member."""
+
+    start: int
+    end: int
+    text: str = ""
+    style: str = ""
+    """A scalar's quote or block indicator, or `{` for a collection in brackets."""
+    key: "TextSpan | None" = None
+    members: "dict[str | int, TextSpan]" = field(default_factory=dict)
+    in_brackets: bool = False
+
+
+Token = tuple[str, TextSpan]
+"""A span, after what it is: `{` or `[` opens a collection, `}` closes either, and an empty text is a scalar."""
+
+
+def find_spans(text: str, is_json: bool) -> TextSpan:
+    """`text` has `\\n` for its line ends."""
+    tokens = _json_tokens(text) if is_json else _yaml_tokens(text)
+    return _value(next(token for token in tokens if token[0] == "{"), tokens, in_brackets=False)
+
+
+def _value(token: Token, tokens: Iterator[Token], in_brackets: bool) -> TextSpan:
+    opens, span = token
+    span.in_brackets = in_brackets
+    if not opens:
+        return span
+    while (token := next(tokens))[0] != "}":
+        key = _value(token, tokens, span.style == "{") if opens == "{" else None
+        member = _value(next(tokens) if key else token, tokens, span.style == "{")
+        member.key = key
+        span.members[key.text if key else len(span.members)] = member
+        span.end = member.end
+    if span.style == "{":
+        span.end = token[1].end
+    return span
+
+
+def _json_tokens(text: str) -> Iterator[Token]:
+    for found in TOKEN.finditer(text):
+        if found[0] in "[{":
+            yield found[0], TextSpan(*found.span(), style="{")
+        elif found[0] in "]}":
+            yield "}", TextSpan(*found.span())
+        elif found[0] != "\n":
+            yield "", TextSpan(*found.span(), str(json.loads(found[0], strict=False)), '"')
+
+
+def _yaml_tokens(text: str) -> Iterator[Token]:
+    last = 0
+    for event in yaml_events(text):
+        span = TextSpan(event.start_mark.index, event.end_mark.index)
+        if getattr(event, "anchor", None) and (anchor := _ANCHOR.match(text, span.start, span.end)):
+            span.start = anchor.end()
+        if isinstance(event, events.CollectionStartEvent):
+            span.style = "{" if event.flow_style else ""
+            yield "{" if isinstance(event, events.MappingStartEvent) else "[", span
+        elif isinstance(event, events.CollectionEndEvent):
+            yield "}", span
+        elif isinstance(event, events.AliasEvent):
+            yield "", span
+        elif isinstance(event, events.ScalarEvent):
+            span.text, span.style = event.value, event.style or ""
+            if span.style in ("|", ">"):
+                span.end = span.start + len(text[span.start : span.end].rstrip())
+            elif span.start == span.end and not event.anchor and text.startswith(":", last):
+                span.start = span.end = last + 1  # The parser puts a value that is left out at whatever comes next.
+            last = span.end
+            yield "", span
 
 
 class Rewriter:
@@ -91,13 +170,13 @@ class Rewriter:
                 closes = re.compile(r" *(?=})").match(self.text, comma.end())
                 self._splice(comma.end() - 1, (closes or comma).end(), "")
 
-    def _find(self, place: Place) -> list[Span]:
+    def _find(self, place: Place) -> list[TextSpan]:
         spans = [find_spans(self.text, self._is_json)]
         for key in place:
             spans.append(spans[-1].members[key])
         return spans
 
-    def _fill(self, empty: Span, parent: Span, member: str, in_brackets: bool) -> None:
+    def _fill(self, empty: TextSpan, parent: TextSpan, member: str, in_brackets: bool) -> None:
         if in_brackets:
             inside = empty.start + 1
             self._splice(inside, inside, f"{member} " if self.text[inside] == "#" else member)
@@ -107,7 +186,7 @@ class Rewriter:
         self._splice(end, end, f"\n{' ' * (2 * own - outer)}{member}")
         self._splice(len(self.text[: empty.start].rstrip(" ")), empty.end, "")
 
-    def _set_block(self, span: Span, value: Any) -> None:
+    def _set_block(self, span: TextSpan, value: Any) -> None:
         body = min(self._line_end(span.start) + 1, span.end)
         if isinstance(value, str) and body < span.end and value.replace("\n", "").isprintable():
             indent = self._before(span.end - len(self.text[body : span.end].lstrip()))
@@ -153,7 +232,7 @@ class Rewriter:
         return end if (end := self.text.find("\n", at)) >= 0 else len(self.text)
 
 
-def _key(member: Span) -> Span:
+def _key(member: TextSpan) -> TextSpan:
     assert member.key is not None
     return member.key
 

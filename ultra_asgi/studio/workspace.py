@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from ultra_asgi.definition.files import SUFFIXES, read_file
 from ultra_asgi.definition.importers import read_definition
@@ -18,20 +17,16 @@ MAX_FOLDERS = 200
 
 _OUTSIDE = "is a link to a file outside the path that the studio was opened on, so it is not saved"
 
-
-class Stamp(NamedTuple):
-    """What differs once a file has been edited, replaced or removed."""
-
-    size: int = 0
-    rest: tuple[int, ...] = ()
+Stamp = tuple[int, ...]
 
 
 def stamp_of(file: Path) -> Stamp:
+    """Give what differs once a file has been edited, replaced or removed. The first number is its size."""
     try:
         found = file.stat()
     except OSError:
-        return Stamp()
-    return Stamp(found.st_size, (found.st_ino, found.st_mtime_ns, found.st_ctime_ns))
+        return (0,)
+    return found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
 
 
 class Workspace:
