@@ -3,13 +3,14 @@
 import json
 
 from tests.support import ROOT
+from ultra_asgi.connectors.accounts import ACCOUNT_TYPES
 from ultra_asgi.definition.reference import steps_page
 from ultra_asgi.definition.schema import file_schema
 from ultra_asgi.steps.contract import KINDS, POLICIES
 
 
 def generated():
-    declared = KINDS.load(built_in_only=True), POLICIES.load(built_in_only=True)
+    declared = [registry.load(built_in_only=True) for registry in (KINDS, POLICIES, ACCOUNT_TYPES)]
     return {
         ROOT / "docs/steps.md": steps_page(*declared) + "\n",
         ROOT / "docs/pipeline.schema.json": json.dumps(file_schema(*declared), indent=2) + "\n",

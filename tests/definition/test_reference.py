@@ -1,16 +1,20 @@
 import inspect
 import re
+from typing import Annotated
 
 import jsonschema_rs
 import pytest
+from msgspec import Meta, defstruct
 
 from tests.definition.generated import generated
 from tests.support import ROOT
+from ultra_asgi.connectors.accounts import Account
 from ultra_asgi.definition.files import read_file, read_text
 from ultra_asgi.definition.model import CONNECTION_KEYS, TOP_LEVEL_KEYS
+from ultra_asgi.definition.reference import steps_page
 from ultra_asgi.definition.schema import file_schema
 from ultra_asgi.settings.conversion import description_of, fields_of
-from ultra_asgi.steps.contract import KINDS, POLICIES
+from ultra_asgi.steps.contract import KINDS, POLICIES, Step
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +69,29 @@ def test_the_examples_fit_the_schema(schema):
 )
 def test_the_schema_refuses(schema, text):
     assert problems(schema, read_text(text).data)
+
+
+def test_account_types_are_described_and_may_hold_variables(schema):
+    class Mail(Account):
+        host: Annotated[str, Meta(description="The relay.")]
+
+    assert "| `host` | text | required | The relay. |" in steps_page({}, {}, {"mail": Mail})
+    assert file_schema({}, {}, {"mail": Mail})["$defs"]["account.mail"]["required"] == ["host"]
+    assert {"$ref": "#/$defs/account.sql"} in schema["properties"]["accounts"]["additionalProperties"]["anyOf"]
+    assert problems(schema, {"steps": {}, "accounts": {"db": {"url": "${URL}", "pool_size": "${SIZE}"}}}) == []
+
+
+def test_shared_types_are_named_by_class_and_namesakes_stay_apart():
+    def schema_in(module):
+        first, second = (defstruct("Limits", [(field, int)], module=module) for field in "ab")
+
+        class Own(Step):
+            x: first
+            y: second
+
+        return file_schema({"own": Own}, {})
+
+    assert schema_in("here") == schema_in("moved.there")
+    step = {"kind": "own", "x": {"a": 1}, "y": {"b": 1}}
+    assert problems(schema_in("here"), {"steps": {"s": step}}) == []
+    assert problems(schema_in("here"), {"steps": {"s": step | {"y": {"a": 1}}}})

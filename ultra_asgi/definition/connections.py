@@ -10,6 +10,8 @@ from ultra_asgi.errors import suggest
 
 
 class ConnectionReader:
+    """Reads the connections of one pipeline, and reports each mistake to its definition."""
+
     def __init__(self, definition: Definition, place: Place, steps: Collection[str]) -> None:
         self._definition = definition
         self._place = (*place, "connections")
@@ -33,9 +35,9 @@ class ConnectionReader:
             self._report("expected a connection, such as {from: first, to: second}", position)
             self.meant.update(self._steps)
             return None
-        if unknown := [key for key in item if key not in CONNECTION_KEYS]:
-            self.meant.update(self._steps)
+        unknown = [key for key in item if key not in CONNECTION_KEYS]
         for key in unknown:
+            self.meant.update(self._steps)
             hint = "; it belongs under `to`" if key in ("success", "error") else suggest(str(key), CONNECTION_KEYS)
             self._report(f'a connection has no "{key}"{hint}', position, str(key))
         for key in ("from", "to"):
@@ -56,7 +58,8 @@ class ConnectionReader:
         return Connection(position, sources, routes, keep_original, continues)
 
     def _flag(self, item: Mapping[str, Any], position: int, key: str) -> bool:
-        if not isinstance(value := item.get(key, False), bool):
+        value = item.get(key, False)
+        if not isinstance(value, bool):
             self._report("expected true or false", position, key)
         return value is True
 

@@ -5,7 +5,15 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from ultra_asgi.definition.schema import Schema, options_schema, struct_schema, summary_of
+from ultra_asgi.connectors.accounts import ACCOUNT_TYPES
+from ultra_asgi.definition.schema import (
+    AccountTypes,
+    JsonSchema,
+    SharedTypes,
+    options_schema,
+    struct_schema,
+    summary_of,
+)
 from ultra_asgi.steps.contract import Step
 from ultra_asgi.steps.contract.policy import Policy
 
@@ -15,12 +23,16 @@ _INTRODUCTION = """\
 <!-- Generated from the steps' declarations by `python -m tests.definition.generated`. Edit those, not this page. -->
 
 Each step has a `kind`, that kind's settings, and any of the [common options](#common-options).
+The settings of [accounts](#accounts) are at the end.
 Times are seconds. To add a kind, see [Python steps and your own kinds](kinds.md).
 """
 _TYPES = {"array": "list", "boolean": "true or false", "object": "mapping", "string": "text"}
 
 
-def steps_page(kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy]) -> str:
+def steps_page(
+    kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy], accounts: AccountTypes | None = None
+) -> str:
+    accounts = ACCOUNT_TYPES.load() if accounts is None else accounts
     lines = [_INTRODUCTION, "| Kind | Job |", "|---|---|"]
     lines += [
         _row(f"[`{name}`](#{name})", summary_of(kind).partition(". ")[0].rstrip(".")) for name, kind in kinds.items()
@@ -31,16 +43,19 @@ def steps_page(kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy]) 
         if kind.aliases:
             names = ", ".join(f"`{alias}` for `{setting}`" for alias, setting in kind.aliases.items())
             lines += ["", f"Other spellings: {names}."]
+    lines += ["", "## Accounts", "", "An account under `accounts` has the settings of the type that its steps need."]
+    for name, account in accounts.items():
+        lines += ["", f"### Type `{name}`", *_table(partial(struct_schema, account))]
     return "\n".join(lines)
 
 
-def _table(describe: Callable[[Schema], Schema]) -> list[str]:
-    shared: Schema = {}
+def _table(describe: Callable[[SharedTypes], JsonSchema]) -> list[str]:
+    shared = SharedTypes()
     rows = list(_rows(describe(shared), shared, ""))
     return ["", "| Setting | Type | Default | Meaning |", "|---|---|---|---|", *rows] if rows else []
 
 
-def _rows(struct: Schema, shared: Schema, prefix: str) -> Iterator[str]:
+def _rows(struct: JsonSchema, shared: SharedTypes, prefix: str) -> Iterator[str]:
     for name, schema in struct.get("properties", {}).items():
         default = f"`{json.dumps(schema['default'])}`" if schema.get("default") is not None else ""
         default = "required" if name in struct.get("required", ()) else default
@@ -49,7 +64,7 @@ def _rows(struct: Schema, shared: Schema, prefix: str) -> Iterator[str]:
             yield from _rows(shared.pop(nested, {}), shared, f"{prefix}{name}.")
 
 
-def _references(schema: Schema) -> Iterator[str]:
+def _references(schema: JsonSchema) -> Iterator[str]:
     if "$ref" in schema:
         yield schema["$ref"].rpartition("/")[2]
     for member in (*schema.get("anyOf", ()), schema.get("items"), schema.get("additionalProperties")):
@@ -57,7 +72,7 @@ def _references(schema: Schema) -> Iterator[str]:
             yield from _references(member)
 
 
-def _type(schema: Schema) -> str:
+def _type(schema: JsonSchema) -> str:
     if "anyOf" in schema:
         return " or ".join(dict.fromkeys(_type(each) for each in schema["anyOf"] if each.get("type") != "null"))
     if "enum" in schema:

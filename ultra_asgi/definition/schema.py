@@ -1,4 +1,4 @@
-"""The JSON Schema of pipeline files, made from the declarations of the steps."""
+"""The JSON Schema of pipeline files, made from the declarations of the kinds, policies and account types."""
 
 from collections.abc import Mapping
 from typing import Any, get_args, get_origin
@@ -7,6 +7,7 @@ import msgspec
 from msgspec import NODEFAULT, UNSET, Struct, StructMeta, UnsetType
 from msgspec.structs import FieldInfo
 
+from ultra_asgi.connectors.accounts import ACCOUNT_TYPES, Account
 from ultra_asgi.definition.model import Options
 from ultra_asgi.expressions import Path
 from ultra_asgi.settings.conversion import alternatives, description_of, fields_of, is_expression
@@ -14,14 +15,38 @@ from ultra_asgi.settings.task import TaskSettings
 from ultra_asgi.steps.contract import Step
 from ultra_asgi.steps.contract.policy import Policy
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
+AccountTypes = Mapping[str, type[Account]]
 
+_OBJECT = {"type": "object"}
 _NAME = {"type": "string"}
 _ELEMENT = {"anyOf": [_NAME, {"type": "object", "properties": {"element": _NAME}, "required": ["element"]}]}
 
 
-def file_schema(kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy]) -> Schema:
-    shared: Schema = {}
+class SharedTypes(dict[str, JsonSchema]):
+    """The schemas that others refer to. Each is named after its class, with a number if another has that name."""
+
+    def __init__(self) -> None:
+        self._names: dict[type, str] = {}
+
+    def refer_to(self, struct: type[Struct]) -> JsonSchema:
+        if struct not in self._names:
+            name = struct.__name__
+            if name in self:
+                name += f".{len(self._names)}"
+            self._names[struct] = name
+            self[name] = {}  # It may hold itself.
+            self[name] = struct_schema(struct, self)
+        return _reference(self._names[struct])
+
+
+def file_schema(
+    kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy], accounts: AccountTypes | None = None
+) -> JsonSchema:
+    """Describe a file that has these declarations. By default, every registered type of account is among them."""
+    accounts = ACCOUNT_TYPES.load() if accounts is None else accounts
+    shared = SharedTypes()
+    shared |= {f"account.{name}": struct_schema(account, shared) for name, account in accounts.items()}
     options = options_schema(policies, shared)
     for name, kind in kinds.items():
         own = _with_aliases(struct_schema(kind, shared), kind.aliases)
@@ -36,7 +61,8 @@ def file_schema(kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy])
         "accounts": {
             "type": "object",
             "description": "Connection settings by name. `${NAME}` is a secret from the environment.",
-            "additionalProperties": {"type": "object"},
+            # The step that uses an account decides its type, and any of its values may be a variable.
+            "additionalProperties": {"anyOf": [*(_reference(f"account.{name}") for name in accounts), _OBJECT]},
         },
         "preview": {"type": "boolean", "description": "Whether a preview runs all of the pipeline's functions."},
         "steps": {"type": "object", "description": "Steps by name.", "additionalProperties": _reference("step")},
@@ -55,7 +81,7 @@ def file_schema(kinds: Mapping[str, type[Step]], policies: Mapping[str, Policy])
     }
 
 
-def options_schema(policies: Mapping[str, Policy], shared: Schema) -> Schema:
+def options_schema(policies: Mapping[str, Policy], shared: SharedTypes) -> JsonSchema:
     """Describe what every step accepts."""
     options = struct_schema(Options, shared)
     for policy in policies.values():
@@ -63,7 +89,7 @@ def options_schema(policies: Mapping[str, Policy], shared: Schema) -> Schema:
     return options
 
 
-def struct_schema(settings: type[Struct], shared: Schema) -> Schema:
+def struct_schema(settings: type[Struct], shared: SharedTypes) -> JsonSchema:
     """Describe `settings`. The types that it refers to go into `shared`."""
     fields = fields_of(settings)
     properties = {}
@@ -75,7 +101,7 @@ def struct_schema(settings: type[Struct], shared: Schema) -> Schema:
     return {"description": summary_of(settings), **_closed(properties, required)}
 
 
-def _with_aliases(schema: Schema, aliases: Mapping[str, str]) -> Schema:
+def _with_aliases(schema: JsonSchema, aliases: Mapping[str, str]) -> JsonSchema:
     for alias, name in aliases.items():
         schema["properties"][alias] = schema["properties"][name] | {"description": f"The same as `{name}`."}
     for name in sorted(set(aliases.values()) & set(schema["required"])):
@@ -85,23 +111,21 @@ def _with_aliases(schema: Schema, aliases: Mapping[str, str]) -> Schema:
     return schema
 
 
-def _schema(hint: Any, shared: Schema) -> Schema:
+def _schema(hint: Any, shared: SharedTypes) -> JsonSchema:
     """Leave all but Structs to msgspec, which cannot write a default that is an expression or a path."""
     if not _holds_struct(hint):
         [schema], components = msgspec.json.schema_components([hint], schema_hook=_custom)
         shared |= components
         return schema
-    if (members := alternatives(hint)) != [hint]:
+    members = alternatives(hint)
+    if members != [hint]:
         schemas = [_schema(each, shared) for each in members if each is not UnsetType]
         return {"anyOf": schemas} if schemas[1:] else schemas[0]
     if arguments := get_args(hint):
         if get_origin(hint) in (dict, Mapping):
             return {"type": "object", "additionalProperties": _schema(arguments[1], shared)}
         return {"type": "array", "items": _schema(arguments[0], shared)}
-    if (name := f"{hint.__module__.rpartition('.')[2]}.{hint.__name__}") not in shared:
-        shared[name] = {}  # It may hold itself.
-        shared[name] = struct_schema(hint, shared)
-    return _reference(name)
+    return shared.refer_to(hint)
 
 
 def _holds_struct(hint: Any) -> bool:
@@ -120,13 +144,13 @@ def summary_of(settings: type) -> str:
     return " ".join((settings.__doc__ or "").strip().partition("\n\n")[0].split())
 
 
-def _custom(kind: type) -> Schema:
+def _custom(kind: type) -> JsonSchema:
     if kind is Path:
         return {"title": "path", "type": "string"}
     return {"title": "expression" if is_expression(kind) else kind.__name__}
 
 
-def _step(kinds: Mapping[str, type[Step]]) -> Schema:
+def _step(kinds: Mapping[str, type[Step]]) -> JsonSchema:
     # Any other text is allowed too, since `--kind` and other packages supply more kinds.
     known = [{"const": name, "description": summary_of(kind)} for name, kind in kinds.items()]
     return {
@@ -140,7 +164,7 @@ def _step(kinds: Mapping[str, type[Step]]) -> Schema:
     }
 
 
-def _connection() -> Schema:
+def _connection() -> JsonSchema:
     elements = _reference("elements")
     routes = {
         "properties": dict.fromkeys(("success", "error", "otherwise"), elements),
@@ -155,9 +179,9 @@ def _connection() -> Schema:
     return _closed(properties, ["from"]) | {"anyOf": [{"required": ["to"]}, {"required": ["continue"]}]}
 
 
-def _closed(properties: Schema, required: list[str]) -> Schema:
+def _closed(properties: JsonSchema, required: list[str]) -> JsonSchema:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def _reference(name: str) -> Schema:
+def _reference(name: str) -> JsonSchema:
     return {"$ref": f"#/$defs/{name}"}

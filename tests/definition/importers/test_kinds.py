@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from ultra_asgi import Binary, DefinitionError, Pipeline, PipelineError, connect
+from ultra_asgi.definition.importers.snaplogic.wiring import GIVE_FILES, GIVE_STREAMS, TAKE_BINARY
 
 
 def run(document, *steps, **options):
@@ -67,3 +68,15 @@ def test_discard_reads_binary_data_to_its_end():
     chunks = iter([b"a", b"b"])
     assert run(Binary({}, chunks), {"kind": "discard"}) == []
     assert list(chunks) == []
+
+
+@pytest.mark.parametrize("kind", sorted({*GIVE_STREAMS, *GIVE_FILES, *TAKE_BINARY}))
+def test_what_the_wiring_knows_of_a_kind_is_what_it_declares(kind):
+    needed = {"sort": {"by": "$n"}, "join": {"key": "$n"}, "file_writer": {"path": "out.txt"}}
+    needed |= {each: {"count": 1} for each in ("head", "tail")}
+    steps = {"a": {"kind": "split"}, "b": {"kind": "sequence", "count": 1, "source": True}} if kind == "join" else {}
+    links = [connect("a", "b", success="it")] if steps else None
+    action = Pipeline({**steps, "it": {"kind": kind, **needed.get(kind, {})}}, links).graph.nodes["it"].action
+    assert (kind in TAKE_BINARY) == (action.takes != "document")
+    assert (kind in GIVE_FILES) == (action.is_gatherer and action.gives == "binary")
+    assert (kind in GIVE_STREAMS) == (action.is_stream or (action.is_gatherer and action.gives != "binary"))

@@ -3,13 +3,14 @@
 import io
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 
 from ultra_asgi.definition.files.json_text import read_json
-from ultra_asgi.definition.files.tree import Lines, Tree, refusal
+from ultra_asgi.definition.files.tree import refusal
 from ultra_asgi.definition.model import Definition
-from ultra_asgi.errors import DefinitionError, Mistake, suggest
+from ultra_asgi.errors import DefinitionError, suggest
 
 JSON_SUFFIXES = (".json", ".slp")
 SUFFIXES = (".yaml", ".yml", *JSON_SUFFIXES)
@@ -20,34 +21,28 @@ MAX_JSON_BYTES = 8 << 20
 def read_file(path: str | os.PathLike[str]) -> Definition:
     """Read a file. Mistakes that reading can go past, such as duplicate keys, are in the result; others are raised."""
     name = os.fspath(path)
-    try:
+    with _in_file(name):
         text = file_text(Path(name))
-    except DefinitionError as error:
-        raise DefinitionError(*_named(name, error.mistakes)) from None
     return read_text(text, name)
 
 
 def read_text(text: str, name: str = "") -> Definition:
     """Read `text` as JSON where its file's `name` says so, and otherwise as YAML."""
-    try:
+    with _in_file(name):
         _check_size(len(text), name)
-        tree = _tree(io.StringIO(text, newline=None).read(), name)
-    except DefinitionError as error:
-        raise DefinitionError(*_named(name, error.mistakes)) from None
-    definition = Definition(tree.root.value, name, Lines(tree.root))
+        text = io.StringIO(text, newline=None).read()
+        if text.lstrip().startswith("```"):
+            raise refusal("the text is inside a Markdown fence; remove the two ``` lines", 1)
+        if is_json(name) and text.strip():
+            tree = read_json(text)
+        else:
+            from ultra_asgi.definition.files.yaml_text import read_yaml  # Its library is slow to import.
+
+            tree = read_yaml(text)
+    definition = Definition(tree.root.value, name, tree.root)
     for message, place, line in tree.mistakes:
         definition.mistakes.append(definition.mistake(message, *place)._replace(line=line))
     return definition
-
-
-def _tree(text: str, name: str) -> Tree:
-    if text.lstrip().startswith("```"):
-        raise refusal("the text is inside a Markdown fence; remove the two ``` lines", 1)
-    if is_json(name) and text.strip():
-        return read_json(text)
-    from ultra_asgi.definition.files.yaml_text import read_yaml
-
-    return read_yaml(text)
 
 
 def file_text(path: Path) -> str:
@@ -76,5 +71,9 @@ def is_json(name: str) -> bool:
     return PurePath(name).suffix.lower() in JSON_SUFFIXES
 
 
-def _named(name: str, mistakes: Iterable[Mistake]) -> list[Mistake]:
-    return [mistake._replace(file=name) for mistake in mistakes]
+@contextmanager
+def _in_file(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DefinitionError as error:
+        raise DefinitionError(*(mistake._replace(file=name) for mistake in error.mistakes)) from None

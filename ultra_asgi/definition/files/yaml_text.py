@@ -14,7 +14,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
 from ultra_asgi.definition.files.quoting import is_unfinished, quoted, suspects, value_at
-from ultra_asgi.definition.files.tree import MAX_DEPTH, Node, Tree, refusal, too_deep
+from ultra_asgi.definition.files.tree import MAX_DEPTH, Located, Tree, refusal, too_deep
 from ultra_asgi.errors import DefinitionError, Mistake
 
 MAX_VALUES = 100_000
@@ -59,7 +59,7 @@ def read_yaml(text: str) -> Tree:
     repairs: list[Mistake] = []
     while True:
         try:
-            tree = _Reading(lines).tree()
+            tree = _YamlPass(lines).tree()
         except _Unquoted as found:
             line, right = lines[found.index], quoted(found.value)
             lines[found.index] = line[: found.column] + right + line[found.column + len(found.value) :]
@@ -125,13 +125,13 @@ def _reads_past(line: str, column: int) -> bool:
     return True
 
 
-class _Reading:
-    """One pass over the text."""
+class _YamlPass:
+    """Reads the text once, up to the first value that lacks quotes."""
 
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
         self._tree = Tree(MAX_VALUES)
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, Located] = {}
         self._starts: list[Any] = []
         self._merges: set[int] = set()  # The depths of the open mappings that have a `<<`.
         self._has_content = False
@@ -180,7 +180,7 @@ class _Reading:
         self._has_content = True
         return True
 
-    def _remember(self, event: Any, node: Node) -> None:
+    def _remember(self, event: Any, node: Located) -> None:
         if event.anchor is not None:
             self._anchors[event.anchor] = node
 

@@ -14,20 +14,18 @@ from ultra_asgi.definition.files.reader import file_text, is_json, read_text
 from ultra_asgi.definition.model import Definition
 from ultra_asgi.errors import DefinitionError
 
-__all__ = ["read_definition"]
-
 _STRING = r""""(?:[^"\\]++|\\.)*+"?"""
 _COMMENT = re.compile(rf"({_STRING})|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[]}}])", re.DOTALL)
 
 
 def read_definition(path: str | os.PathLike[str], params: Mapping[str, Any] | None = None) -> Definition:
-    """Read a pipeline file, a Hybrik job or a SnapLogic export. `params` replace a job's definitions."""
+    """Read a pipeline file, a Hybrik job or a SnapLogic export. `params` are those that it will be loaded with."""
     original = _read(os.fspath(path))
     if _has(original.data, "snap_map", "link_map"):
-        from ultra_asgi.definition.importers.snaplogic import translate_export
+        from ultra_asgi.definition.importers.snaplogic.wiring import translate_export
 
-        return translate_export(_as_its_tool_reads(original))
+        return translate_export(_as_its_tool_reads(original), params or {})
     if _is_job(original.data):
         from ultra_asgi.definition.importers.hybrik import translate_job
 
@@ -48,19 +46,20 @@ def _read(name: str) -> Definition:
         return read_file(name)
     except DefinitionError:
         with suppress(DefinitionError):
-            if is_json(name) and _is_job((tidied := read_text(_plain_json(name), name)).data):
+            tidied = read_text(_plain_json(name), name)
+            if is_json(name) and _is_job(tidied.data):
                 return tidied
         raise
 
 
 def _plain_json(name: str) -> str:
-    """Jobs are typed by hand, and published ones have comments and last commas. Every line keeps its number."""
+    """Remove the comments and last commas that published jobs have. Every line keeps its number."""
     text = _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), file_text(Path(name)))
     return _LAST_COMMA.sub(r"\1", text)
 
 
 def _as_its_tool_reads(original: Definition) -> Definition:
-    """The only mistake that reading JSON goes past is a repeated key, of which the other tools take the last."""
+    """Take the last of a repeated key, as the other tools do. No other mistake lets a JSON file be read."""
     if not original.mistakes or not is_json(original.file):
         return original
     return replace(original, data=json.loads(_plain_json(original.file), strict=False), mistakes=[])

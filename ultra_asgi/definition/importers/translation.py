@@ -18,10 +18,9 @@ class Translation(Definition):
     """Whether the params' values already stand in the steps, so that a converted file has no use for them."""
 
 
-def translation(original: Definition, data: dict[str, Any], origins: dict[Place, Place]) -> Translation:
-    """`origins` has, for places in `data`, the places in the original that they came from."""
-    lines = {place: original.lines[origin] for place, origin in origins.items() if origin in original.lines}
-    return Translation(given(**data), original.file, lines, original.mistakes)
+def lines_of(original: Definition, origins: dict[Place, Place]) -> dict[Place, int]:
+    """Give a translation its lines. `origins` has, for its places, those in the original that they came from."""
+    return {place: original.lines[origin] for place, origin in origins.items() if origin in original.lines}
 
 
 def given(**settings: Any) -> dict[str, Any]:

@@ -1,15 +1,36 @@
-"""The snaps that work on one document at a time."""
+"""The snaps that work on one document at a time, among them the JSON Generator and Pipeline Execute."""
 
+import glob
+import json
+import re
+from pathlib import PurePosixPath
 from typing import Any
 
-from ultra_asgi.definition.importers.snaplogic.parts import Parts, Untranslatable, single, step
-from ultra_asgi.definition.importers.snaplogic.settings import Settings, as_path
+from ultra_asgi.definition.files import read_file
+from ultra_asgi.definition.files.tree import MAX_DEPTH
+from ultra_asgi.definition.importers.snaplogic.export import Code, Export
+from ultra_asgi.definition.importers.snaplogic.files import retry
+from ultra_asgi.definition.importers.snaplogic.parts import Parts, Untranslatable, pass_on, single, step
+from ultra_asgi.definition.importers.snaplogic.settings import SnapSettings, as_path, with_texts
 from ultra_asgi.definition.importers.translation import one_or_list
-from ultra_asgi.expressions import Path
+from ultra_asgi.errors import DefinitionError
+from ultra_asgi.expressions import Expression, Path, quote, to_text
 from ultra_asgi.expressions.paths import Wildcard
 
+_NAME = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*|\[[0-9]+\])*+"
+_REFERENCE = re.compile(rf"\$!?(?:\{{({_NAME})\}}|({_NAME}))")
+_TOKEN = re.compile(
+    rf'(?P<text>"(?:\\.|[^"\\])*+"?)|(?P<comment>##[^\n]*|#\*.*?(?:\*#|\Z))|(?P<directive>#\{{?\w+)|{_REFERENCE.pattern}',
+    re.DOTALL,
+)
+_MARK = "\ue000"  # Begins the text that stands for an expression while the JSON is parsed.
+# What these give depends on all the documents of a run.
+_WHOLE_RUN = ("sort", "aggregate", "multijoin", "sequence", "head", "tail", "exit", "formatter", "groupbyn", "gate")
+_AS_TEXT = "(value => value instanceof Object || value instanceof Array ? JSON.stringify(value) : '' + value)"
+_DATE = "_[0-9][0-9][0-9][0-9]_[0-9][0-9]_[0-9][0-9]"
 
-def mapper(settings: Settings) -> Parts:
+
+def mapper(settings: SnapSettings) -> Parts:
     table = settings.group("transformations")
     root, pass_through = table.path("mappingRoot"), settings.flag("passThrough")
     rows = table.rows("mappingTable")
@@ -36,13 +57,13 @@ def mapper(settings: Settings) -> Parts:
     return Parts({**before, "": own, **after})
 
 
-def filter_(settings: Settings) -> Parts:
+def filter_(settings: SnapSettings) -> Parts:
     if not (when := settings.code("filterExpression")):
         raise Untranslatable("it has no filter expression")
     return single("filter", when=when, null_safe=settings.flag("nullSafeAccess"))
 
 
-def router(settings: Settings) -> Parts:
+def router(settings: SnapSettings) -> Parts:
     outputs = settings.snap.outputs
     views = {view: view for view in outputs} | {str(each.label): view for view, each in outputs.items()}
     conditions: dict[str, str] = {}
@@ -65,7 +86,7 @@ def router(settings: Settings) -> Parts:
     return Parts({"": step("router", routes=conditions, **flags)}, routes)
 
 
-def conditional(settings: Settings) -> Parts:
+def conditional(settings: SnapSettings) -> Parts:
     cases = []
     for row in settings.rows("conditionalTable"):
         when, target = row.code("conditionalExpression"), row.path("targetPath")
@@ -85,7 +106,7 @@ def conditional(settings: Settings) -> Parts:
     )
 
 
-def splitter(settings: Settings) -> Parts:
+def splitter(settings: SnapSettings) -> Parts:
     if not (path := settings.path("path")):
         raise Untranslatable("it has no path to split")
     path = path.removesuffix("[*]")
@@ -101,3 +122,137 @@ def splitter(settings: Settings) -> Parts:
         keep_nulls=settings.flag("showNullValues") and bool(keep),
         null_safe=settings.flag("nullSafeAccess"),
     )
+
+
+def json_generator(settings: SnapSettings) -> Parts:
+    template = _Velocity(settings)
+    value = template.parsed(settings.text("editable_content"))
+    is_stream = settings.flag("arrayElementsAsDocuments", default=True) and isinstance(value, list)
+    documents = value if is_stream else [value]
+    if settings.flag("passThroughProp|passThrough") and settings.snap.inputs:
+        documents = [{**each, "original": f"{_MARK}$"} if isinstance(each, dict) else each for each in documents]
+    elif not template.has_references:
+        return Parts({"": {"kind": "generate", "documents": documents}})
+    expression = with_texts(documents, lambda text: text[1:] if text.startswith(_MARK) else quote(text))
+    return Parts({"": {"kind": "generate", "expression": expression}})
+
+
+class _Velocity:
+    """Reads a JSON Generator's text, which is JSON inside a Velocity template."""
+
+    def __init__(self, settings: SnapSettings) -> None:
+        self._settings = settings
+        self.has_references = False
+
+    def parsed(self, text: str) -> Any:
+        if _MARK in text:
+            raise Untranslatable("its text holds the character U+E000")
+        try:
+            value = json.loads(_TOKEN.sub(self._as_json, text).strip() or "[]", strict=False)
+            json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+        except (ValueError, RecursionError) as error:
+            raise Untranslatable(f"its text is not JSON: {error}") from None
+        _check_shape(value)
+        return value
+
+    def _as_json(self, token: re.Match[str]) -> str:
+        if token["directive"]:
+            raise Untranslatable(f"its template uses {token['directive']}")
+        if token["comment"]:
+            return ""
+        source = self._interpolated(json.loads(token[0], strict=False)) if token["text"] else _source(token[0])
+        if source is None:
+            return token[0]
+        self.has_references = True
+        return json.dumps(_MARK + self._settings.checked(source))
+
+    def _interpolated(self, text: str) -> str | None:
+        """Give the expression for text that has references. Velocity leaves an unknown name as it is written."""
+        pieces, end = [], 0
+        for found in _REFERENCE.finditer(text):
+            source = _source(found[0])
+            if source.startswith("$") and self._settings.snap.inputs:
+                source = f"({source} ?? {quote('' if found[0].startswith('$!') else found[0])})"
+            elif source.removeprefix("_") not in self._settings.export.params:
+                continue
+            if text[found.end() : found.end() + 1] == "(":
+                raise Untranslatable(f"its template calls {found[0]}")
+            pieces += [quote(text[end : found.start()]), source]
+            end = found.end()
+        if pieces and text[end:]:
+            pieces.append(quote(text[end:]))
+        return " + ".join(pieces) or None
+
+
+def _source(reference: str) -> str:
+    name = reference.strip("$!{}")
+    return name if name.startswith("_") else f"${name}"
+
+
+def _check_shape(value: Any, depth: int = 0) -> None:
+    if depth > MAX_DEPTH // 2:
+        raise Untranslatable(f"its text is nested more than {MAX_DEPTH // 2} levels deep")
+    if isinstance(value, dict):
+        if any(key.startswith(_MARK) for key in value):
+            raise Untranslatable("its template computes a field's name")
+        value = list(value.values())
+    for each in value if isinstance(value, list) else ():
+        _check_shape(each, depth + 1)
+
+
+def pipeline_execute(settings: SnapSettings) -> Parts:
+    settings.ignore("snaplex.*|execLabel|poolSize")
+    file, child = _child(settings)
+    reuses, batch_size = settings.flag("reuse"), settings.number("batchSize", 1)
+    snaps = child.snaps.values()
+    if (reuses or batch_size > 1) and any(snap.class_id.endswith(_WHOLE_RUN) for snap in snaps):
+        raise Untranslatable(f"it gives several documents to one run of {file}, whose result depends on them all")
+    params = {}
+    for row in settings.rows("params"):
+        name, value = row.text("paramName").strip(), _param(row)
+        if name in child.params:  # The child cannot read any other.
+            params[name] = value
+    own = step(
+        "pipeline",
+        file=file,
+        params=params,
+        timeout=settings.number("timeout") or None,
+        retry=retry(settings.number("retryLimit"), settings.number("retryInterval")),
+    )
+    snap, has_output = settings.snap, any(each.open_outputs for each in snaps)
+    keeps_original = snap.inputs and not (reuses or batch_size > 1 or snap.takes_binary)
+    if not snap.outputs or snap.gives_binary or (has_output and not keeps_original):
+        return Parts({"": own})
+    if snap.takes_binary:
+        raise Untranslatable(f"it takes binary data, and {file} has no output")
+    outputs = "[].concat($child ?? [])" if has_output else "[{status: 'Completed'}]"
+    expression = f"{outputs}.map(output => ({{...output, original: $original}}))" if snap.inputs else outputs
+    steps = {"original": pass_on(), "child": own, "outputs": step("generate", expression=expression)}
+    connections = [{"from": "original", "to": "child"}, {"from": ["original", "child"], "to": "outputs"}]
+    return Parts({"": step("pipeline", steps=steps, connections=connections)})
+
+
+def _child(settings: SnapSettings) -> tuple[str, Export]:
+    """Find the child's export, which SnapLogic names after its pipeline, perhaps with the date."""
+    folder, name = settings.export.original.folder, settings.text("pipeline").strip().removesuffix(".slp")
+    base = PurePosixPath(name).name
+    dated = sorted(glob.glob(f"{glob.escape(base)}{_DATE}.slp", root_dir=folder))
+    for file in (f"{name.lstrip('/')}.slp", f"{base}.slp", *dated[-1:]):
+        if base and (folder / file).is_file():
+            try:
+                return file, Export(read_file(folder / file))
+            except DefinitionError as error:
+                raise Untranslatable(f"its child cannot be read: {error}") from None
+    raise Untranslatable(f'there is no file "{base}.slp" beside the export')
+
+
+def _param(row: SnapSettings) -> Any:
+    """Take a param's value, as the text that the child gets."""
+    value = row.take("paramValue")
+    if not isinstance(value, Code):
+        text = "" if value is None else to_text(value)
+        return text if text[:1].isalnum() else quote(text)
+    source = row.checked(value.source)
+    is_param = source.startswith("_") and source[1:] in row.export.params
+    is_text = source[0] in "'\"`" and isinstance(Expression(source).parts()[0], str)
+    return source if is_param or is_text else f"{_AS_TEXT}({source})"

@@ -1,7 +1,6 @@
 """Read an export into snaps and the links between their views."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -19,7 +18,7 @@ class Code(NamedTuple):
     source: str
 
 
-class View(Struct):
+class SnapView(Struct):
     label: str | int | None = None
     view_type: str | None = None
 
@@ -36,19 +35,13 @@ class _Errors(Struct):
 class _Properties(Struct):
     info: _Info | None = None
     settings: dict[str, Any] | None = None
-    input: dict[str, View | None] | None = None
-    output: dict[str, View | None] | None = None
+    input: dict[str, SnapView | None] | None = None
+    output: dict[str, SnapView | None] | None = None
     error: _Errors | None = None
     account: dict[str, Any] | None = None
 
 
-class _Snap(Struct):
-    class_id: str = ""
-    class_fqid: str = ""
-    property_map: _Properties | None = None
-
-
-class Link(Struct):
+class SnapLink(Struct):
     src_id: str
     src_view_id: str
     dst_id: str
@@ -62,42 +55,45 @@ class Param(Struct):
     required: bool | None = None
 
 
+class _SnapEntry(Struct):
+    class_id: str = ""
+    class_fqid: str = ""
+    property_map: _Properties | None = None
+
+
 class _PipelineSettings(Struct):
     param_table: list[Param] | None = None
     error_pipeline: Any = None
 
 
-class _Export(Struct):
+class _ExportFile(Struct):
     snap_map: dict[str, Any]
     link_map: dict[str, Any] | None = None
     property_map: Any = None
     path_id: Any = None
 
 
-@dataclass(eq=False)
 class Snap:
-    id: str
-    class_id: str
-    label: str
-    settings: dict[str, Any]
-    inputs: dict[str, View]
-    outputs: dict[str, View]
-    error_behavior: str
-    account: Any
-    links_in: list[Link] = field(default_factory=list)
-    links_out: list[Link] = field(default_factory=list)
+    """One of the export's steps. Its views are its inputs and outputs, by their ids."""
 
-    @property
-    def short_class(self) -> str:
-        return self.class_id.removeprefix(PREFIX)
-
-    @property
-    def takes_binary(self) -> bool:
-        return any(view.view_type == "binary" for view in self.inputs.values())
-
-    @property
-    def gives_binary(self) -> bool:
-        return any(view.view_type == "binary" for view in self.outputs.values())
+    def __init__(self, original: Definition, id_: str, data: Any) -> None:
+        entry = shaped(original, _unwrapped(data), _SnapEntry, "snap_map", id_)
+        properties = entry.property_map or _Properties()
+        self.id = id_
+        self.class_id = entry.class_id or entry.class_fqid.partition("_")[0]
+        if not self.class_id:
+            raise DefinitionError(*original.mistakes, original.mistake("a snap needs a `class_id`", "snap_map", id_))
+        self.short_class = self.class_id.removeprefix(PREFIX)
+        self.label = str((properties.info or _Info()).label or "").strip()
+        self.settings = properties.settings or {}
+        self.error_behavior = (properties.error or _Errors()).error_behavior or "fail"
+        self.account = (properties.account or {}).get("account_ref")
+        self.inputs = _by_number(properties.input or {})
+        self.outputs = _by_number(properties.output or {})
+        self.takes_binary = any(view.view_type == "binary" for view in self.inputs.values())
+        self.gives_binary = any(view.view_type == "binary" for view in self.outputs.values())
+        self.links_in: list[SnapLink] = []
+        self.links_out: list[SnapLink] = []
 
     @property
     def open_inputs(self) -> list[str]:
@@ -110,74 +106,55 @@ class Snap:
         return [view for view in self.outputs if view not in linked]
 
 
-@dataclass
 class Export:
-    original: Definition
-    label: str
-    purpose: str
-    project: str
-    params: dict[str, Param]
-    has_error_pipeline: bool
-    snaps: dict[str, Snap]
-    """Those that run, each after all that lead to it."""
-    run_params: dict[str, str] = field(default_factory=dict)
-    """Those that the snaps translated so far need."""
+    """An exported pipeline. `snaps` has those that run, each after all that lead to it."""
+
+    def __init__(self, original: Definition) -> None:
+        file = shaped(original, original.data, _ExportFile)
+        properties = shaped(original, _unwrapped(file.property_map or {}), _Properties, "property_map")
+        settings = shaped(original, properties.settings or {}, _PipelineSettings, "property_map", "settings")
+        info = properties.info or _Info()
+        self.original = original
+        self.label = str(info.label or "").strip()
+        self.purpose = info.purpose if isinstance(info.purpose, str) else ""
+        self.project = str(file.path_id or "")
+        self.params = {param.key.strip(): param for param in settings.param_table or () if param.key}
+        self.has_error_pipeline = bool(settings.error_pipeline)
+        self.run_params: dict[str, str] = {}  # Those that the snaps translated so far need.
+        self.params_read: dict[str, str] = {}  # Each param that their expressions read, with a snap's id.
+        self.snaps: dict[str, Snap] = {}
+        for snap in _in_order(original, _linked_snaps(original, file)):
+            is_disabled = str(snap.settings.get("execution_mode")).lower() == "disabled"
+            if not is_disabled and all(link.src_id in self.snaps for link in snap.links_in):
+                self.snaps[snap.id] = snap  # Disabling a snap disables all that come after it.
 
 
-def read_export(original: Definition) -> Export:
-    export = shaped(original, original.data, _Export)
-    properties = shaped(original, _unwrapped(export.property_map or {}), _Properties, "property_map")
-    settings = shaped(original, properties.settings or {}, _PipelineSettings, "property_map", "settings")
-    snaps = {id_: _snap(original, id_, each) for id_, each in export.snap_map.items()}
+def _linked_snaps(original: Definition, file: _ExportFile) -> dict[str, Snap]:
+    snaps = {id_: Snap(original, id_, each) for id_, each in file.snap_map.items()}
     if not snaps:
         raise DefinitionError(original.mistake("the pipeline has no snaps", "snap_map"))
-    for name, each in (export.link_map or {}).items():
-        link = shaped(original, each, Link, "link_map", name)
+    for name, each in (file.link_map or {}).items():
+        link = shaped(original, each, SnapLink, "link_map", name)
         if unknown := {link.src_id, link.dst_id} - snaps.keys():
             original.report(f'no snap "{min(unknown)}"; export the pipeline again', "link_map", name)
             continue
         snaps[link.src_id].links_out.append(link)
         snaps[link.dst_id].links_in.append(link)
-        snaps[link.dst_id].inputs.setdefault(link.dst_view_id, View())
+        snaps[link.dst_id].inputs.setdefault(link.dst_view_id, SnapView())
         if not is_error_view(link.src_view_id):
-            snaps[link.src_id].outputs.setdefault(link.src_view_id, View())
-    info = properties.info or _Info()
-    return Export(
-        original,
-        str(info.label or "").strip(),
-        info.purpose if isinstance(info.purpose, str) else "",
-        str(export.path_id or ""),
-        {param.key.strip(): param for param in settings.param_table or () if param.key},
-        bool(settings.error_pipeline),
-        _enabled(_in_order(original, snaps)),
-    )
+            snaps[link.src_id].outputs.setdefault(link.src_view_id, SnapView())
+    return snaps
 
 
 def is_error_view(view: str) -> bool:
     return view.startswith("error")
 
 
-def _snap(original: Definition, id_: str, data: Any) -> Snap:
-    snap = shaped(original, _unwrapped(data), _Snap, "snap_map", id_)
-    if not (class_id := snap.class_id or snap.class_fqid.partition("_")[0]):
-        raise DefinitionError(*original.mistakes, original.mistake("a snap needs a `class_id`", "snap_map", id_))
-    properties = snap.property_map or _Properties()
-    return Snap(
-        id_,
-        class_id,
-        str((properties.info or _Info()).label or "").strip(),
-        properties.settings or {},
-        _by_number(properties.input or {}),
-        _by_number(properties.output or {}),
-        (properties.error or _Errors()).error_behavior or "fail",
-        (properties.account or {}).get("account_ref"),
-    )
-
-
-def _by_number(views: dict[str, View | None]) -> dict[str, View]:
-    """An export may list views in any order. Their ids count up as they are added."""
-    ids = sorted(views, key=lambda view: (len(number := re.sub(r"\D", "", view)), number))
-    return {view: views[view] or View() for view in ids}
+def _by_number(views: dict[str, SnapView | None]) -> dict[str, SnapView]:
+    """Put views in the order in which they were added, which is that of the numbers in their ids."""
+    digits = {view: re.sub(r"\D", "", view) for view in views}
+    ids = sorted(views, key=lambda view: (len(digits[view]), digits[view]))
+    return {view: views[view] or SnapView() for view in ids}
 
 
 def _unwrapped(value: Any, is_row: bool = False) -> Any:
@@ -195,10 +172,11 @@ def _unwrapped(value: Any, is_row: bool = False) -> Any:
     return _unwrapped(inner)
 
 
-def _in_order(original: Definition, snaps: dict[str, Snap]) -> dict[str, Snap]:
+def _in_order(original: Definition, snaps: dict[str, Snap]) -> list[Snap]:
     """Follow each branch to its end before the next, as a reader would."""
     waiting = {id_: len(snap.links_in) for id_, snap in snaps.items()}
-    ready = sorted((snap for snap in snaps.values() if not snap.links_in), key=_reading_order, reverse=True)
+    ready = [snap for snap in snaps.values() if not snap.links_in]
+    ready.sort(key=lambda snap: (not snap.inputs, snap.label, snap.id), reverse=True)
     ordered = {}
     while ready:
         snap = ready.pop()
@@ -212,18 +190,4 @@ def _in_order(original: Definition, snaps: dict[str, Snap]) -> dict[str, Snap]:
     if len(ordered) < len(snaps):
         stuck = ", ".join(f'"{snap.label}"' for snap in snaps.values() if snap.id not in ordered)
         raise DefinitionError(original.mistake(f"the links form a cycle, which holds up {stuck}", "link_map"))
-    return ordered
-
-
-def _reading_order(snap: Snap) -> tuple[bool, str, str]:
-    return not snap.inputs, snap.label, snap.id
-
-
-def _enabled(snaps: dict[str, Snap]) -> dict[str, Snap]:
-    """Disabling a snap disables all that come after it."""
-    enabled: dict[str, Snap] = {}
-    for id_, snap in snaps.items():
-        is_disabled = str(snap.settings.get("execution_mode")).lower() == "disabled"
-        if not is_disabled and all(link.src_id in enabled for link in snap.links_in):
-            enabled[id_] = snap
-    return enabled
+    return list(ordered.values())

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from ultra_asgi.definition.importers.snaplogic.export import Code
-from ultra_asgi.definition.importers.snaplogic.parts import Parts, Step, Untranslatable, single, step
-from ultra_asgi.definition.importers.snaplogic.settings import Settings, is_unset
+from ultra_asgi.definition.importers.snaplogic.parts import Parts, StepData, Untranslatable, single, step
+from ultra_asgi.definition.importers.snaplogic.settings import SnapSettings, is_unset
 from ultra_asgi.expressions import Expression, quote
 from ultra_asgi.expressions.literals import unescape
 
@@ -21,7 +21,7 @@ def retry(count: int, delay: int) -> dict[str, int] | None:
     return {"count": count, "delay": max(delay, 0)} if count > 0 else None
 
 
-def _place(settings: Settings, name: str) -> str:
+def _place(settings: SnapSettings, name: str) -> str:
     """Take a file's name, which must lead to a file in the export's folder."""
     value = settings.take(name)
     if isinstance(value, Code):
@@ -45,32 +45,28 @@ def _place(settings: Settings, name: str) -> str:
     return path
 
 
-def _file_step(kind: str, settings: Settings, name: str, **more: Any) -> Step:
+def _file_step(kind: str, settings: SnapSettings, name: str, **more: Any) -> StepData:
     settings.ignore(_FOR_REMOTE_STORES)
     retries = retry(settings.number("retries"), settings.number("retryInterval", 1))
     return step(kind, path=_place(settings, name), **more, retry=retries)
 
 
-def _reader(settings: Settings) -> Step:
+def file_reader(settings: SnapSettings) -> Parts:
     url = settings.snap.settings.get("filePath")
     if isinstance(url, str) and re.fullmatch(r"https?://[^\s${}`\\]+", url) and is_unset(settings.snap.account):
         settings.ignore(f"filePath|retries|retryInterval|{_FOR_REMOTE_STORES}")
-        return step("http", url=url, binary=True)
-    return _file_step("file_reader", settings, "filePath")
+        return single("http", url=url, binary=True)
+    return Parts({"": _file_step("file_reader", settings, "filePath")})
 
 
-def file_reader(settings: Settings) -> Parts:
-    return Parts({"": _reader(settings)})
-
-
-def unzip(settings: Settings) -> Parts:
+def unzip(settings: SnapSettings) -> Parts:
     if settings.snap.takes_binary:
         settings.ignore(f"filePath|retries|retryInterval|{_FOR_REMOTE_STORES}")
         return single("zip_reader")
-    return Parts({"archive": _reader(settings), "": step("zip_reader")})
+    return Parts({"archive": file_reader(settings).steps[""], "": step("zip_reader")})
 
 
-def file_writer(settings: Settings) -> Parts:
+def file_writer(settings: SnapSettings) -> Parts:
     settings.ignore("flushIntervalKb|createDir|validate")
     actions = {"overwrite": None, "append": "append", "ignore": "skip", "error": "fail"}
     own = _file_step("file_writer", settings, "filename", if_exists=settings.choice("fileAction", actions, None))
@@ -80,7 +76,7 @@ def file_writer(settings: Settings) -> Parts:
     return Parts({"": own, **result})
 
 
-def _character(settings: Settings, name: str, default: str) -> str:
+def _character(settings: SnapSettings, name: str, default: str) -> str:
     text = settings.text(name, default)
     text = unescape(text) if re.fullmatch(r"\\t|\\u[0-9a-cA-C][0-9a-fA-F]{3}|\\\\", text) else text
     if len(text) > 1:
@@ -88,16 +84,16 @@ def _character(settings: Settings, name: str, default: str) -> str:
     return text
 
 
-def _charset(settings: Settings) -> str | None:
+def _charset(settings: SnapSettings) -> str | None:
     name = settings.text("charset")
     return None if name.lower() in ("", "auto bom detect", "utf-8") else name
 
 
-def _names(settings: Settings, table: str) -> list[str]:
+def _names(settings: SnapSettings, table: str) -> list[str]:
     return [row.text(".*") for row in settings.rows(table)]
 
 
-def csv_parser(settings: Settings) -> Parts:
+def csv_parser(settings: SnapSettings) -> Parts:
     settings.ignore("errorPolicy|ignoreEmptyData")
     if len(settings.snap.inputs) > 1:
         raise Untranslatable("it takes the columns' types from a second input view")
@@ -105,7 +101,8 @@ def csv_parser(settings: Settings) -> Parts:
     expected = columns if settings.flag("validateHeaders") and has_header else []
     columns = [] if expected else columns
     own = step("csv_parser", delimiter=_character(settings, "delimiter", ","), charset=_charset(settings))
-    if (mark := _character(settings, "quoteCharacter", '"')) != '"':
+    mark = _character(settings, "quoteCharacter", '"')
+    if mark != '"':
         own["quote"] = mark or None
     if columns or not has_header:
         own["header"] = has_header
@@ -126,7 +123,7 @@ def csv_parser(settings: Settings) -> Parts:
     return Parts({"": own, "names": step("mapper", map={"$": renamed})})
 
 
-def csv_formatter(settings: Settings) -> Parts:
+def csv_formatter(settings: SnapSettings) -> Parts:
     settings.ignore("errorPolicy")
     modes = {"all": "all", "minimal": None, "nonnumeric": "non_numeric", "none": "none"}
     quoting, escape = settings.choice("quoteMode", modes, "all"), _character(settings, "escapeChar", "")
@@ -150,7 +147,7 @@ def csv_formatter(settings: Settings) -> Parts:
     return Parts({"": own})
 
 
-def json_parser(settings: Settings) -> Parts:
+def json_parser(settings: SnapSettings) -> Parts:
     settings.ignore("ignoreEmpty.*|allowNonStandard.*")  # What they would let through fails the step.
     lines = settings.flag("jsonLines")
     if settings.flag("arrayElementsAsDocuments", default=True) or lines:
@@ -158,7 +155,7 @@ def json_parser(settings: Settings) -> Parts:
     return Parts({"": step("to_document", format="json"), "content": step("mapper", map={"$": "$content"})})
 
 
-def json_formatter(settings: Settings) -> Parts:
+def json_formatter(settings: SnapSettings) -> Parts:
     settings.ignore("deriveSchemaLimit")
     content, lines = settings.checked(settings.source("contentPath") or "$"), settings.flag("jsonLines")
     indent = settings.flag("prettyPrint") and not lines and 2
@@ -173,12 +170,12 @@ def json_formatter(settings: Settings) -> Parts:
     return Parts({"": own} if content == "$" else {"content": step("mapper", map={"$": content}), "": own})
 
 
-def _codec(settings: Settings) -> str:
+def _codec(settings: SnapSettings) -> str:
     codecs = ("none", "bytearray", "document", "encodebase64", "decodebase64")
     return settings.choice("codec|.*cod(ec|e|ing).*", {name: name for name in codecs}, "none")
 
 
-def binary_to_document(settings: Settings) -> Parts:
+def binary_to_document(settings: SnapSettings) -> Parts:
     settings.ignore("ignoreEmpty.*")
     codec = _codec(settings)
     formats = {"bytearray": "bytes", "document": "json", "encodebase64": "base64"}
@@ -189,7 +186,7 @@ def binary_to_document(settings: Settings) -> Parts:
     return Parts({"": own, "content": step("mapper", map={"$": "$content"})} if codec == "document" else {"": own})
 
 
-def document_to_binary(settings: Settings) -> Parts:
+def document_to_binary(settings: SnapSettings) -> Parts:
     codec = _codec(settings)
     if codec == "document":
         return Parts({"content": step("mapper", map={"$content": "$"}), "": step("to_binary", format="json")})

@@ -1,22 +1,25 @@
-"""What one snap is translated to."""
+"""The steps that one snap is translated to."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from ultra_asgi.definition.importers.translation import given
+from ultra_asgi.expressions import Expression
 
-Step = dict[str, Any]
+StepData = dict[str, Any]
+POSITION = "$stream_position"
+"""The field that holds a document's number in its stream, for as long as a snap needs it."""
 
 
 class Untranslatable(Exception):
     """Says why a snap has no equal among our steps."""
 
 
-def step(kind: str, **settings: Any) -> Step:
+def step(kind: str, **settings: Any) -> StepData:
     return {"kind": kind, **given(**settings)}
 
 
-def pass_on() -> Step:
+def pass_on() -> StepData:
     return step("mapper", pass_through=True)
 
 
@@ -24,19 +27,43 @@ def pass_on() -> Step:
 class Parts:
     """Steps that run one after another, by what is added to the snap's name for each. Its own step is `""`."""
 
-    steps: dict[str, Step]
+    steps: dict[str, StepData]
     routes: dict[str, str] = field(default_factory=dict)
     """For a router: the view that each route leads to."""
     joins: list[tuple[str, "Parts", "Parts"]] = field(default_factory=list)
     """For a join: each input view in turn, the steps on it, and those that join it to the views before it."""
-    after_routes: dict[str, Step] = field(default_factory=dict)
+    after_routes: dict[str, StepData] = field(default_factory=dict)
     """For a router: the steps on each of its output views."""
     error_fields: dict[str, Any] = field(default_factory=dict)
     """What the documents of its error view have besides the usual fields."""
     scratch: tuple[str, ...] = ()
     """The fields that its steps hand each other, which the `original` of an error must not show."""
     accounts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    is_supplied: bool = False
+    """Whether the snap has no equal here, so that its step is of a kind that the user supplies."""
 
 
 def single(kind: str, **settings: Any) -> Parts:
     return Parts({"": step(kind, **settings)})
+
+
+def numbering() -> StepData:
+    return step("sequence", into=POSITION, whole_run=True)
+
+
+def without_numbers() -> StepData:
+    return step("mapper", drop=POSITION)
+
+
+def with_positions(parts: Parts, expressions: list[Expression]) -> Parts:
+    """Where a snap's `expressions` count its input, number the documents for as long as they are in it."""
+    if not any(POSITION in each.source for each in expressions):
+        return parts
+    own = parts.steps.get("", {})
+    if len(parts.steps) != 1 or "root" in own or any(each.reads is None for each in expressions):
+        raise Untranslatable("it uses snap.in.totalCount with a mapping root, binary data or the whole of `$`")
+    steps = {"position": numbering(), **parts.steps}
+    if parts.routes:
+        return Parts(steps, parts.routes, after_routes={"result": without_numbers()}, scratch=(POSITION,))
+    is_new = own["kind"] == "mapper" and "map" in own and "pass_through" not in own
+    return Parts(steps if is_new else {**steps, "result": without_numbers()}, scratch=(POSITION,))

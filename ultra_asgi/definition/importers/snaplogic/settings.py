@@ -1,12 +1,12 @@
 """Take a snap's settings one by one, so that whatever is left over is known to have been left out."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, TypeVar
+from urllib.parse import quote_plus
 
 from ultra_asgi.definition.importers.snaplogic.export import Code, Export, Snap
-from ultra_asgi.definition.importers.snaplogic.parts import Untranslatable
-from ultra_asgi.definition.importers.snaplogic.properties import without_properties
+from ultra_asgi.definition.importers.snaplogic.parts import POSITION, Untranslatable
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, Path, path_text, quote, to_text
 from ultra_asgi.expressions.limits import ExpressionError
@@ -15,17 +15,22 @@ T = TypeVar("T")
 
 # `language` is Script's. Real exports have it on other snaps too.
 _ONLY_FOR_THE_DESIGNER = "execution_mode|executable_during_suggest|executeDuringPreview|language"
+_TEXT_OR_PROPERTY = re.compile(
+    r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|(?<![\w.$])((?:pipe|snap)\.(?:(?:in|flags)\.)?\w+)"""
+)
+_OF_THE_RUN = {"pipe.ruuid": ("pipe_ruuid", "Math.randomUUID()"), "pipe.startTime": ("pipe_start_time", "Date.now()")}
+_CAN_COUNT = ("transform-datatransform", "transform-conditional", "flow-filter", "flow-router")
 _JSON_PATH_CALL = re.compile(r"""jsonPath\(\s*\$\s*,\s*(["'])(.*)\1\s*\)""", re.DOTALL)
 
 
-class Settings:
+class SnapSettings:
     """The settings of a snap, or of a group or a row among them. A name is a pattern, in any letter case."""
 
     def __init__(self, export: Export, snap: Snap, values: Mapping[str, Any] | None = None) -> None:
         self.export = export
         self.snap = snap
         self._left = dict(snap.settings if values is None else values)
-        self._parts: list[Settings] = []
+        self._parts: list[SnapSettings] = []
         self.expressions: list[Expression] = []
         """Those that have been checked so far, here and in its groups and rows."""
         self.ignore(_ONLY_FOR_THE_DESIGNER)
@@ -39,9 +44,10 @@ class Settings:
         for key in list(self._keys(names)):
             del self._left[key]
 
-    def check_all_taken(self) -> None:
-        if left := list(self._untaken()):
-            raise Untranslatable(f"there is no equal of its setting{'s' * (len(left) > 1)} {', '.join(left)}")
+    def untaken(self) -> list[str]:
+        """List the settings that have a value which nothing has taken, here and in the groups and rows."""
+        own = [key for key, value in self._left.items() if not is_unset(value)]
+        return own + [key for part in self._parts for key in part.untaken()]
 
     def constant(self, name: str) -> Any:
         """Take a value that must be known at load."""
@@ -71,19 +77,21 @@ class Settings:
         """`choices` are spelled in lower case, with nothing between their words."""
         text = self.text(name)
         word = re.sub(r"[\W_]", "", text).lower()
-        return choices[word] if word in choices else _unknown(name, text) if text else default
+        if not text:
+            return default
+        return choices[word] if word in choices else _unknown(name, text)
 
     def count(self, name: str, default: int) -> int | str:
         """Take a whole number, which may be an expression of params."""
-        key = next(self._keys(name), "")
-        if isinstance(value := self._left.get(key), Code) and not value.source.isdigit():
+        value = self._left.get(next(self._keys(name), ""))
+        if isinstance(value, Code) and not value.source.isdigit():
             return str(self.expression(name))
         return self.number(name, default)
 
     def expression(self, name: str) -> Any:
         """Take a value as our expressions write it: text gets quotes, unless it is an expression already."""
         value = self.take(name)
-        return self.checked(value.source) if isinstance(value, Code) else literal(plain(value))
+        return self.checked(value.source) if isinstance(value, Code) else with_texts(plain(value), quote)
 
     def code(self, name: str) -> str:
         """Take an expression that is one whatever its switch says."""
@@ -92,55 +100,64 @@ class Settings:
 
     def source(self, name: str) -> str:
         value = self.take(name)
-        return value.source if isinstance(value, Code) else "" if value is None else to_text(value).strip()
+        if isinstance(value, Code):
+            return value.source
+        return "" if value is None else to_text(value).strip()
 
     def path(self, name: str) -> str:
         source = self.source(name)
         return source and as_path(source)
 
-    def group(self, name: str) -> "Settings":
+    def group(self, name: str) -> "SnapSettings":
         return self._part(name, self.take(name) or {})
 
-    def rows(self, name: str) -> list["Settings"]:
+    def rows(self, name: str) -> list["SnapSettings"]:
         """Take a table, less the blank rows that the designer leaves in it."""
         rows = self.take(name) or []
-        return [self._part(name, row) for row in (rows if type(rows) is list else [None]) if not _is_blank_row(row)]
+        parts = [self._part(name, row) for row in (rows if type(rows) is list else [None])]
+        return [part for part in parts if any(value not in (None, "") for value in part._left.values())]
 
     def checked(self, source: str) -> str:
         """Replace the properties of `pipe` and `snap`, and make sure that the expression compiles."""
-        source = without_properties(source, self.export, self.snap)
+        source = _TEXT_OR_PROPERTY.sub(lambda found: self._property(found[1]) or found[0], source)
         try:
             self.expressions.append(Expression(source))
         except DefinitionError as error:
             raise Untranslatable(error.mistakes[0].message) from None
         return source
 
+    def _property(self, name: str | None) -> str | None:
+        """Give the equal of a property of `pipe` or `snap`. One that has none stays, and so does not compile."""
+        export, snap = self.export, self.snap
+        match name:
+            case "pipe.ruuid" | "pipe.startTime":
+                param, source = _OF_THE_RUN[name]
+                export.run_params[param] = source
+                return f"_{param}"
+            case "pipe.args" if all(map(str.isidentifier, export.params)):
+                return "({" + ", ".join(f"{quote(each)}: _{each}" for each in export.params) + "})"
+            case "pipe.flags.is_suggest":
+                return "false"
+            case "snap.in.totalCount" if snap.short_class in _CAN_COUNT:
+                return POSITION if snap.inputs else "0"
+        texts = {"pipe.label": export.label, "pipe.projectPath": export.project, "snap.instanceId": snap.id}
+        texts["snap.label"] = quote_plus(snap.label)  # As SnapLogic gives it.
+        return quote(texts[name]) if name in texts else None
+
     def _keys(self, name: str) -> Iterator[str]:
         return (key for key in self._left if re.fullmatch(name, key, re.IGNORECASE))
 
-    def _part(self, name: str, values: Any) -> "Settings":
+    def _part(self, name: str, values: Any) -> "SnapSettings":
         if not isinstance(values, dict):
-            raise Untranslatable(f"its setting {_first(name)} has a shape that is not known")
-        self._parts.append(part := Settings(self.export, self.snap, values))
+            raise Untranslatable(f"its setting {name} has a shape that is not known")
+        part = SnapSettings(self.export, self.snap, values)
+        self._parts.append(part)
         part.expressions = self.expressions
         return part
 
-    def _untaken(self) -> Iterator[str]:
-        yield from (key for key, value in self._left.items() if not is_unset(value))
-        for part in self._parts:
-            yield from part._untaken()
-
 
 def _unknown(name: str, value: str) -> NoReturn:
-    raise Untranslatable(f'there is no equal of "{value[:100]}" for its setting {_first(name)}')
-
-
-def _first(name: str) -> str:
-    return name.partition("|")[0]
-
-
-def _is_blank_row(row: Any) -> bool:
-    return isinstance(row, dict) and all(value is None or value == "" for value in row.values())
+    raise Untranslatable(f'there is no equal of "{value[:100]}" for its setting {name.partition("|")[0]}')
 
 
 def is_unset(value: Any) -> bool:
@@ -149,22 +166,18 @@ def is_unset(value: Any) -> bool:
     return not value
 
 
+def with_texts(value: Any, change: Callable[[Any], Any], kind: type = str) -> Any:
+    """Copy data, passing each text in it (or each value of another `kind`) through `change`."""
+    if isinstance(value, dict):
+        return {key: with_texts(each, change, kind) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_texts(each, change, kind) for each in value]
+    return change(value) if isinstance(value, kind) else value
+
+
 def plain(value: Any) -> Any:
     """Give settings as JSON data, with each expression as `{"expression": source}`."""
-    if isinstance(value, Code):
-        return {"expression": value.source}
-    if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items()}
-    return list(map(plain, value)) if isinstance(value, list) else value
-
-
-def literal(value: Any) -> Any:
-    """Write data as a setting that holds expressions."""
-    if isinstance(value, dict):
-        return {key: literal(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(literal, value))
-    return quote(value) if isinstance(value, str) else value
+    return with_texts(value, lambda code: {"expression": code.source}, Code)
 
 
 def as_path(source: str) -> str:

@@ -2,9 +2,16 @@
 
 from typing import Any
 
-from ultra_asgi.definition.importers.snaplogic.parts import Parts, Step, Untranslatable, step
-from ultra_asgi.definition.importers.snaplogic.properties import POSITION, numbering, without_numbers
-from ultra_asgi.definition.importers.snaplogic.settings import Settings
+from ultra_asgi.definition.importers.snaplogic.parts import (
+    POSITION,
+    Parts,
+    StepData,
+    Untranslatable,
+    numbering,
+    step,
+    without_numbers,
+)
+from ultra_asgi.definition.importers.snaplogic.settings import SnapSettings
 from ultra_asgi.definition.importers.translation import one_or_list
 from ultra_asgi.expressions import path_text
 
@@ -14,11 +21,11 @@ _FUNCTIONS = {name: name for name in ("sum", "count", "min", "max", "avg", "conc
 _ALL = 2**53 - 1
 
 
-def _whole(kind: str, **settings: Any) -> Step:
+def _whole(kind: str, **settings: Any) -> StepData:
     return step(kind, **settings, whole_run=True)
 
 
-def _sorter(keys: list[str], orders: list[str], null_greater: bool, null_safe: bool) -> Step:
+def _sorter(keys: list[str], orders: list[str], null_greater: bool, null_safe: bool) -> StepData:
     nulls = ["last" if (order == "ascending") == null_greater else "first" for order in orders]
     return _whole(
         "sort",
@@ -33,7 +40,7 @@ def _same_or_each(values: list[str]) -> str | list[str]:
     return values[0] if len(set(values)) == 1 else values
 
 
-def sort(settings: Settings) -> Parts:
+def sort(settings: SnapSettings) -> Parts:
     settings.ignore(_MEMORY)
     overall = settings.choice("sortOrder", _ORDERS, "ascending")
     keys, orders = [], []
@@ -47,7 +54,7 @@ def sort(settings: Settings) -> Parts:
     return Parts({"": _sorter(keys, orders, settings.flag("nullGreater"), settings.flag("nullSafeAccess"))})
 
 
-def aggregate(settings: Settings) -> Parts:
+def aggregate(settings: SnapSettings) -> Parts:
     settings.ignore(f"sortedStreams|{_MEMORY}")
     fields = {}
     for row in settings.rows("aggregateFields"):
@@ -66,16 +73,16 @@ def aggregate(settings: Settings) -> Parts:
     return Parts({"": _whole("aggregate", by=by, fields=fields, separator=separator)})
 
 
-def head_or_tail(settings: Settings) -> Parts:
-    """The offset of both counts from the start."""
+def head_or_tail(kind: str, settings: SnapSettings) -> Parts:
+    """Translate a Head or a Tail. The offset of both counts from the start."""
     offset, count = settings.count("offset", 0) or None, settings.count("numberOfDocs|numOfDocs", 1)
-    if settings.snap.short_class == "flow-head":
+    if kind == "head":
         return Parts({"": _whole("head", count=count, offset=offset)})
     skipped = {"offset": _whole("head", count=_ALL, offset=offset)} if offset else {}
     return Parts({**skipped, "": _whole("tail", count=count)})
 
 
-def sequence(settings: Settings) -> Parts:
+def sequence(settings: SnapSettings) -> Parts:
     start, increment = settings.count("initialValueProp", 1), settings.count("stepValueProp", 1)
     count, keeps = settings.count("numberOfDocumentsProp", 1), settings.flag("passThroughProp")
     numbers = {"start": start != 1 and start, "step": increment != 1 and increment}
@@ -85,7 +92,7 @@ def sequence(settings: Settings) -> Parts:
     return Parts({"": _whole("sequence", **numbers), **only_number})
 
 
-def exit_(settings: Settings) -> Parts:
+def exit_(settings: SnapSettings) -> Parts:
     message = settings.expression("KeyErrorMsg")
     message = message if isinstance(message, str) and message != "''" else "Exceeded threshold limit"
     after = settings.count("KeyThresholdLimit", 0)
@@ -95,7 +102,7 @@ def exit_(settings: Settings) -> Parts:
     return Parts({"position": numbering(), "": own, "result": without_numbers()})
 
 
-def join(settings: Settings) -> Parts:
+def join(settings: SnapSettings) -> Parts:
     settings.ignore(_MEMORY)
     types = {"inner": "inner", "leftouter": "left", "rightouter": "right", "outer": "outer", "fullouter": "outer"}
     how = settings.choice("joinType", {**types, "merge": "merge"}, "inner")
@@ -126,12 +133,12 @@ def join(settings: Settings) -> Parts:
     return Parts({}, joins=joins)
 
 
-def _joiner(how: str, right_label: str, **settings: Any) -> Step:
+def _joiner(how: str, right_label: str, **settings: Any) -> StepData:
     own = step("join", type=how != "inner" and how, **settings, prefix=f"{right_label}_")
     return own | ({} if how == "inner" else {"fill_nulls": False}) | {"whole_run": True}
 
 
-def _keys_by_view(settings: Settings, labels: dict[str, str]) -> dict[str, tuple[list[str], list[str]]]:
+def _keys_by_view(settings: SnapSettings, labels: dict[str, str]) -> dict[str, tuple[list[str], list[str]]]:
     views = {view: view for view in labels} | {label: view for view, label in labels.items()}
     keys: dict[str, tuple[list[str], list[str]]] = {}
     for row in settings.rows("joinPaths"):
@@ -143,7 +150,7 @@ def _keys_by_view(settings: Settings, labels: dict[str, str]) -> dict[str, tuple
     return keys
 
 
-def _key(row: Settings, name: str) -> str:
+def _key(row: SnapSettings, name: str) -> str:
     source = row.source(name)
     is_bare_name = source.isidentifier() and not source.startswith("_") and source not in ("true", "false", "null")
     return row.checked(path_text([source]) if is_bare_name else source)

@@ -6,8 +6,9 @@ from typing import Any
 
 from ultra_asgi.definition.importers.snaplogic.export import Code
 from ultra_asgi.definition.importers.snaplogic.files import retry
-from ultra_asgi.definition.importers.snaplogic.parts import Parts, Step, Untranslatable, step
-from ultra_asgi.definition.importers.snaplogic.settings import Settings, is_unset
+from ultra_asgi.definition.importers.snaplogic.parts import Parts, StepData, Untranslatable, step
+from ultra_asgi.definition.importers.snaplogic.settings import SnapSettings, is_unset
+from ultra_asgi.definition.importers.translation import one_or_list
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, quote
 from ultra_asgi.steps.web.urls import UrlTemplate, url_expression
@@ -30,7 +31,7 @@ _TRANSPORT = (
 )
 
 
-def http_client(settings: Settings) -> Parts:
+def http_client(settings: SnapSettings) -> Parts:
     client, pages = settings.group("clientProperties"), settings.group("pagination")
     connection, retries, redirects, output = map(client.group, ("connection", "retry", "redirects", "outputProps"))
     for each in (settings, pages, connection, retries, redirects):
@@ -60,7 +61,7 @@ def http_client(settings: Settings) -> Parts:
     return _with_output(settings, own, output.choice("responseType", _FORMATS, None), extracted or "")
 
 
-def rest_get(settings: Settings) -> Parts:
+def rest_get(settings: SnapSettings) -> Parts:
     settings.ignore(f"{_TRANSPORT}|retry|retryInterval|retryPolicy")
     own = step(
         "http",
@@ -76,7 +77,7 @@ def rest_get(settings: Settings) -> Parts:
     return _with_output(settings, own, "bytes" if settings.flag("rawData") else format_, each or "")
 
 
-def _with_output(settings: Settings, own: Step, format_: str | None, documents: str) -> Parts:
+def _with_output(settings: SnapSettings, own: StepData, format_: str | None, documents: str) -> Parts:
     """Give what the call answered under SnapLogic's names. `documents` makes a list of outputs from that."""
     snap = settings.snap
     if len(snap.outputs) > 1 or snap.takes_binary:
@@ -99,7 +100,7 @@ def _with_output(settings: Settings, own: Step, format_: str | None, documents: 
     return Parts(steps, error_fields=error_fields, scratch=(_KEPT,), accounts=accounts)
 
 
-def _with_error_body(own: Step) -> dict[str, Step]:
+def _with_error_body(own: StepData) -> dict[str, StepData]:
     """Fail in a later step, so that the error view gets what the server answered. Retries and pages cannot wait."""
     allowed = own.get("allow_status", [])
     if own.keys() & {"retry", "paging"} or "4xx" in allowed:
@@ -108,7 +109,7 @@ def _with_error_body(own: Step) -> dict[str, Step]:
     return {"": own | {"allow_status": [*allowed, "4xx", "5xx"]}, "status": check}
 
 
-def _url(settings: Settings, name: str) -> str:
+def _url(settings: SnapSettings, name: str) -> str:
     value = settings.take(name)
     if isinstance(value, Code):
         url = settings.checked(_as_sum(value.source))
@@ -135,16 +136,16 @@ def _as_sum(source: str) -> str:
     return " + ".join(piece for pair in pairs for piece in pair if piece)
 
 
-def _pairs(settings: Settings, table: str, name: str, value: str) -> dict[str, Any]:
-    """A name that is given twice gets a list."""
+def _pairs(settings: SnapSettings, table: str, name: str, value: str) -> dict[str, Any]:
+    """Take a table of names and values. A name that is given twice gets a list."""
     values: dict[str, list[Any]] = {}
     for row in settings.rows(table):
         key, each = row.text(name), row.expression(value)
         values.setdefault(key, []).append("''" if each is None else each)
-    return {key: each[0] if len(each) == 1 else each for key, each in values.items() if key}
+    return {key: one_or_list(each) for key, each in values.items() if key}
 
 
-def _body(entity: Settings, headers: dict[str, Any]) -> Any:
+def _body(entity: SnapSettings, headers: dict[str, Any]) -> Any:
     how = entity.choice("entityType", {"none": "", "raw": "raw", "xwwwformurlencoded": "form"}, "")
     body = entity.expression("rawEntity") if how == "raw" else None
     if how == "form":
@@ -155,12 +156,12 @@ def _body(entity: Settings, headers: dict[str, Any]) -> Any:
     return body
 
 
-def _timeout(settings: Settings, name: str) -> int | None:
+def _timeout(settings: SnapSettings, name: str) -> int | None:
     seconds = settings.number(name, _USUAL_TIMEOUT)
     return seconds if 0 < seconds < _USUAL_TIMEOUT else None
 
 
-def _paging(pages: Settings) -> dict[str, str] | None:
+def _paging(pages: SnapSettings) -> dict[str, str] | None:
     has_next, url = _of_page(pages, "hasNext"), _of_page(pages, "nextUrl")
     if not has_next:
         pages.ignore("maxPage|override.*|reuseParamsForPagination")
@@ -179,19 +180,20 @@ def _paging(pages: Settings) -> dict[str, str] | None:
     return {"next": f"{condition} ? {url if follows_url else '{' + ', '.join(query) + '}'} : null"}
 
 
-def _of_page(settings: Settings, name: str) -> str:
+def _of_page(settings: SnapSettings, name: str) -> str:
     """Take an expression about a response, in the names that `paging` has for its parts."""
     source = settings.source(name)
     for pattern, ours in _PAGE_FIELDS.items():
         source = re.sub(pattern, ours, source)
-    reads = Expression(source := settings.checked(source)).reads if source else frozenset()
+    source = source and settings.checked(source)
+    reads = Expression(source).reads if source else frozenset()
     if reads is None or not reads <= {"content", "status", "headers", "page"}:
         raise Untranslatable(f"its {name} reads more than the response")
     return source
 
 
 def _accounts(reference: Any) -> dict[str, dict[str, Any]]:
-    """An export names an account but holds no credentials, so they come from the environment."""
+    """Give the account that a snap names. An export holds no credentials, so they come from the environment."""
     if is_unset(reference | {"ref_class_id": None} if isinstance(reference, dict) else reference):
         return {}  # A snap keeps the type of an account that was taken off it.
     kind = str(reference.get("ref_class_id")).lower() if isinstance(reference, dict) else ""

@@ -1,20 +1,107 @@
-"""Name the snaps' steps, and connect them as their views are linked."""
+"""Translate an export: each snap becomes steps, which are named after it and connected as its views are linked."""
 
 import re
 from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from ultra_asgi.definition.importers.snaplogic.classes import translate_snap
+from ultra_asgi.definition.importers.snaplogic import documents, files, streams, web
 from ultra_asgi.definition.importers.snaplogic.export import Export, Snap, is_error_view
-from ultra_asgi.definition.importers.snaplogic.parts import Parts, Step, pass_on, step
-from ultra_asgi.definition.importers.translation import given, route_targets
+from ultra_asgi.definition.importers.snaplogic.parts import (
+    Parts,
+    StepData,
+    Untranslatable,
+    pass_on,
+    step,
+    with_positions,
+)
+from ultra_asgi.definition.importers.snaplogic.settings import SnapSettings, plain
+from ultra_asgi.definition.importers.translation import Translation, given, lines_of, route_targets
+from ultra_asgi.definition.model import Definition, Place
+from ultra_asgi.errors import DefinitionError, suggest
+from ultra_asgi.steps.contract import KINDS
 
-_GIVE_STREAMS = ("split", "csv_parser", "json_parser", "zip_reader", "sort", "head", "tail", "sequence", "join")
-_TAKE_BINARY = ("csv_parser", "json_parser", "zip_reader", "to_document", "file_writer")
+CLASSES: dict[str, Callable[[SnapSettings], Parts]] = {
+    "apisuite-httpclient": web.http_client,
+    "binary-simpleread": files.file_reader,
+    "binary-unzip": files.unzip,
+    "binary-write": files.file_writer,
+    "flow-copy": lambda settings: Parts({}),  # Connections fan out and meet by themselves.
+    "flow-exit": streams.exit_,
+    "flow-filter": documents.filter_,
+    "flow-head": partial(streams.head_or_tail, "head"),
+    "flow-pipeexec": documents.pipeline_execute,
+    "flow-router": documents.router,
+    "flow-tail": partial(streams.head_or_tail, "tail"),
+    "flow-union": lambda settings: Parts({}),
+    "rest-get": web.rest_get,
+    "transform-aggregate": streams.aggregate,
+    "transform-binarytodocument": files.binary_to_document,
+    "transform-conditional": documents.conditional,
+    "transform-csvformatter": files.csv_formatter,
+    "transform-csvparser": files.csv_parser,
+    "transform-datatransform": documents.mapper,
+    "transform-documenttobinary": files.document_to_binary,
+    "transform-jsonformatter": files.json_formatter,
+    "transform-jsongenerator": documents.json_generator,
+    "transform-jsonparser": files.json_parser,
+    "transform-jsonsplitter": documents.splitter,
+    "transform-multijoin": streams.join,
+    "transform-sequence": streams.sequence,
+    "transform-sort": streams.sort,
+}
+# A kind declares these facts only once it is built, which is after its settings have been translated.
+GIVE_STREAMS = ("split", "csv_parser", "json_parser", "zip_reader", "sort", "head", "tail", "sequence", "join")
+GIVE_FILES = ("csv_formatter", "json_formatter")
+TAKE_BINARY = ("csv_parser", "json_parser", "zip_reader", "to_document", "file_writer")
 _ERROR_FIELDS = {"$reason": "$error", "$resolution": "''", "$stacktrace": "''"}
 
 
+def _translate_snap(export: Export, snap: Snap) -> Parts:
+    """Translate a snap by its class. One that has no equal here becomes a step of a kind to supply."""
+    reason = ""
+    if translate := CLASSES.get(snap.short_class):
+        settings = SnapSettings(export, snap)
+        try:
+            parts = with_positions(translate(settings), settings.expressions)
+            if left := settings.untaken():
+                raise Untranslatable(f"there is no equal of its setting{'s' * (len(left) > 1)} {', '.join(left)}")
+        except (Untranslatable, DefinitionError, OSError, ValueError) as error:  # The last two: an impossible path.
+            reason = f" is not translated: {error}"
+        else:
+            export.params_read |= {name: snap.id for each in settings.expressions for name in sorted(each.params)}
+            return parts
+    own = step(snap.class_id, description=f'The snap "{snap.label}"{reason}')
+    return Parts({"": own | {"settings": plain(snap.settings)}}, is_supplied=True)
+
+
+def translate_export(original: Definition, params: Mapping[str, Any]) -> Translation:
+    """The result's params are the export's and the others that its expressions read, which `params` must give."""
+    export = Export(original)
+    if export.has_error_pipeline:
+        advice = "clear it, and link the snaps' error views to a Pipeline Execute instead"
+        original.report(f"an error pipeline is not supported; {advice}", "property_map", "settings", "error_pipeline")
+    wiring = Wiring(export)
+    defaults = {name: plain(param.value) for name, param in export.params.items()}
+    for name in sorted(export.params_read.keys() - {*export.params, *export.run_params}):
+        defaults[name] = None
+        if name not in params:
+            hint = suggest(f"_{name}", [f"_{each}" for each in export.params])
+            advice = hint if hint.endswith("?") else "; add it to the export, or give it a value"
+            original.report(f'no param "_{name}"{advice}', "snap_map", export.params_read[name])
+    captured = [name for name, param in export.params.items() if param.capture]
+    data = given(name=export.label, description=export.purpose, params=defaults, run_params=export.run_params)
+    data["task"] = {"type": "triggered", **given(query_params=captured)}
+    data |= given(accounts=wiring.accounts, steps=wiring.steps) | {"connections": wiring.connections}
+    origins: dict[Place, Place] = {("steps", name): ("snap_map", id_) for name, id_ in wiring.snap_of.items()}
+    origins["connections",] = ("link_map",)
+    return Translation(data, original.file, lines_of(original, origins), original.mistakes)
+
+
 class Outlet(NamedTuple):
+    """A route by which documents leave a step."""
+
     step: str
     route: str = "success"
     is_alone: bool = False
@@ -22,9 +109,11 @@ class Outlet(NamedTuple):
 
 
 class Wiring:
+    """Places the snaps in order, each after those that lead to it, and gathers their steps and connections."""
+
     def __init__(self, export: Export) -> None:
         self._export = export
-        self.steps: dict[str, Step] = {}
+        self.steps: dict[str, StepData] = {}
         self.accounts: dict[str, Any] = {}
         self.snap_of: dict[str, str] = {}
         self._routes: dict[str, dict[str, list[str]]] = {}
@@ -53,7 +142,7 @@ class Wiring:
                 connections.append({"from": name, **given(to=route_targets(routes)), **flags})
         return connections
 
-    def _add(self, snap: Snap | None, suffix: str, own: Step, inlets: list[Outlet]) -> list[Outlet]:
+    def _add(self, snap: Snap | None, suffix: str, own: StepData, inlets: list[Outlet]) -> list[Outlet]:
         label = (snap.label or snap.short_class.partition("-")[2]) if snap else ""
         label = label.replace("<", " below ").replace(">", " above ")
         name = base = "_".join(re.findall(r"[^\W_]+", f"{label[:60]} {suffix}".lower())) or "step"
@@ -65,7 +154,7 @@ class Wiring:
             self.snap_of[name] = snap.id
         for inlet in inlets:
             self._routes.setdefault(inlet.step, {}).setdefault(inlet.route, []).append(name)
-        gives_stream = own["kind"] in _GIVE_STREAMS or (own["kind"] == "generate" and "document" not in own)
+        gives_stream = own["kind"] in GIVE_STREAMS or (own["kind"] == "generate" and "document" not in own)
         return [Outlet(name, is_alone=gives_stream or (len(inlets) == 1 and inlets[0].is_alone))]
 
     def _chain(self, snap: Snap, parts: Parts, outlets: list[Outlet]) -> list[Outlet]:
@@ -81,7 +170,7 @@ class Wiring:
                 self._unread += self._add(None, f"require {name}", guard, [])
 
     def _place(self, snap: Snap) -> None:
-        parts = translate_snap(self._export, snap)
+        parts = _translate_snap(self._export, snap)
         self.accounts |= parts.accounts
         known = len(self.steps)
         arrivals = {view: self._arrivals(snap, view, parts) for view in snap.inputs}
@@ -112,7 +201,8 @@ class Wiring:
 
     def _start(self, name: str) -> None:
         own = self.steps[name]
-        if own["kind"] != "file_reader":
+        kind = KINDS.find(own["kind"])
+        if kind is None or not kind.is_source:
             self.steps[name] = {"kind": own["kind"], "source": True, **own}
 
     def _distinct(self, snap: Snap, outlets: list[Outlet]) -> list[Outlet]:
@@ -125,12 +215,12 @@ class Wiring:
         return list(distinct.values())
 
     def _isolated(self, snap: Snap, parts: Parts, outlets: list[Outlet]) -> list[Outlet]:
-        """`continue` acts on a stream's document, and cancels the other branches that have it. So give it its own."""
+        """Give a snap that survives errors its own stream, since `continue` cancels a document's other branches."""
         if snap.error_behavior not in ("continue", "ignore") or not parts.steps or snap.takes_binary:
             return outlets
         first = next(iter(parts.steps.values()))
-        ends_stream = first.get("whole_run") or first["kind"].endswith("_formatter")
-        if ends_stream or first["kind"] in _TAKE_BINARY or (len(outlets) == 1 and outlets[0].is_alone):
+        takes_whole = first.get("whole_run") or first["kind"] in (*GIVE_FILES, *TAKE_BINARY)
+        if takes_whole or (len(outlets) == 1 and outlets[0].is_alone):
             return outlets
         note = "A stream of one, so that a failure costs only this document."
         return self._add(snap, "each", step("generate", description=note, expression=["$"]), outlets)
@@ -150,7 +240,7 @@ class Wiring:
 
     def _fill_views(self, snap: Snap, parts: Parts, outlets: list[Outlet]) -> None:
         views = list(snap.outputs)
-        if "settings" in parts.steps.get("", {}):  # A supplied step has one output: the first that is linked.
+        if parts.is_supplied:  # A supplied step has one output: the first that is linked.
             views = sorted(views, key=snap.open_outputs.__contains__)[:1]
         is_branching = len(snap.outputs) > 1 and not parts.steps.get("", {}).get("first_match")
         outlets = [outlet._replace(is_alone=outlet.is_alone and not is_branching) for outlet in outlets]
@@ -185,7 +275,7 @@ class Wiring:
             self._lead(snap, linked[0] if linked else "error0", outlets)
 
     def _end_branches(self) -> None:
-        """What leaves a step that leads nowhere is an output. So an open view needs such a step, and no other has."""
+        """Give each open view a step that leads nowhere, which makes it an output, and discard the rest."""
         joined = {name for sources in self._joins.values() for name in sources}
         uses = Counter(outlet.step for _, _, outlets in self._outputs for outlet in outlets)
         uses.update(outlet.step for outlet in self._unread)
