@@ -158,7 +158,8 @@ class JsonReader:
         buffer, place = self._buffer, self._scanned
         skip_outside = _skip_to_comma if in_array else _skip_to_line_end
         while True:
-            skip = _skip_string if self._in_string else _skip_inside if self._depth else skip_outside
+            skip_values = _skip_inside if self._depth else skip_outside
+            skip = _skip_string if self._in_string else skip_values
             place = skip(buffer, place).end()  # type: ignore[union-attr]  # Each pattern can match nothing.
             if place == len(buffer) or (self._in_string and buffer[place] != _QUOTE):
                 self._scanned = place

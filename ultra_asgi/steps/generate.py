@@ -13,7 +13,7 @@ from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, Path, type_name
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import fixed_status, meaning_of_new, shared_by
-from ultra_asgi.steps.streams.keys import Params, check_numbers, gathering, whole_number
+from ultra_asgi.steps.streams.gathering import Params, check_numbers, gathering, whole_number
 
 
 @step("generate")

@@ -12,7 +12,7 @@ from ultra_asgi.expressions.combined import compile_filter, compile_mapping, com
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.contract.action import Meaning
 from ultra_asgi.steps.facts import fixed_status, is_in_content, shared_by
-from ultra_asgi.steps.streams.keys import NullSafe
+from ultra_asgi.steps.streams.gathering import NullSafe
 
 Row = tuple[Path, Expression]
 """A target, and the value to write there."""
@@ -20,7 +20,11 @@ Row = tuple[Path, Expression]
 
 @step("mapper")
 class Mapper(Step):
-    """Make a document from expressions."""
+    """Make a document from expressions.
+
+    The output is a response where the mapper writes `content`, also in an object at the target `$`. A value that `$`
+    only selects, as in `$: $rows[0]`, is data, which a task sends whole. What passes through stays what it was.
+    """
 
     map: Annotated[
         dict[str, Expression], Meta(description="Each target path, with an expression or an object or list of them.")

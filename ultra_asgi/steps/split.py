@@ -13,7 +13,7 @@ from ultra_asgi.expressions import Path, path_text, type_name
 from ultra_asgi.expressions.paths import Wildcard
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import meaning_of_new
-from ultra_asgi.steps.streams.keys import MAX_DOCUMENTS, gathering
+from ultra_asgi.steps.streams.gathering import MAX_DOCUMENTS, gathering
 
 
 @step("split")

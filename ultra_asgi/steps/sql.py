@@ -76,10 +76,9 @@ class Sql(Step):
         if not (query.writes or account.setup) and (file := missing_file(url)):
             query.until_made = file, setup.resource(partial(DatabaseAccount(url="sqlite://").open, setup.folder))
         bind = self.bind or {name: Expression(path_text([name])) for name in names}
-        call = self._stream if self.output == "stream" else self._one
         sets_up = account.setup is not None and not is_in_memory(url)
         action = Action(
-            partial(call, _Call(query, bind, self.for_each, read_only=False)),
+            _Runner(self, query, bind, read_only=False).call,
             shape="batches" if self.output == "stream" else "one",
             mode="async",
             second="params",
@@ -91,16 +90,7 @@ class Sql(Step):
             input_schema=self._input_schema(names),
             files=(setup.folder / account.setup,) if account.setup else (),
         )
-        read_only = partial(call, _Call(query, bind, self.for_each, read_only=True))
-        return replace(action, read_only=replace(action, call=read_only))
-
-    async def _one(self, call: "_Call", document: Document, params: Params) -> Document:
-        output = await call.run(document, params)
-        return self.into.set(document, output) if self.into else output
-
-    async def _stream(self, call: "_Call", document: Document, params: Params) -> AsyncIterator[list[Document]]:
-        for rows in await call.run(document, params):
-            yield [self.into.set(document, row) for row in rows] if self.into else rows
+        return replace(action, read_only=replace(action, call=_Runner(self, query, bind, read_only=True).call))
 
     def _read_statements(self, setup: Setup) -> list[Statement]:
         try:
@@ -131,18 +121,26 @@ class Sql(Step):
         return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-class _Call:
-    """Takes a query's parameters from a document."""
+class _Runner:
+    """Takes a query's parameters from a document, and makes the outputs of its result."""
 
-    def __init__(
-        self, query: "Query", bind: dict[str, Expression], for_each: Expression | None, read_only: bool
-    ) -> None:
+    def __init__(self, settings: Sql, query: "Query", bind: dict[str, Expression], read_only: bool) -> None:
         self._query = query
         self._parameters = [(name, value.evaluate, query.converter(name)) for name, value in bind.items()]
-        self._for_each = for_each
+        self._for_each = settings.for_each
+        self._into = settings.into
         self._read_only = read_only
+        self.call = self._stream if settings.output == "stream" else self._one
 
-    def run(self, document: Document, params: Params) -> Awaitable[Any]:
+    async def _one(self, document: Document, params: Params) -> Document:
+        output = await self._run(document, params)
+        return self._into.set(document, output) if self._into else output
+
+    async def _stream(self, document: Document, params: Params) -> AsyncIterator[list[Document]]:
+        for rows in await self._run(document, params):
+            yield [self._into.set(document, row) for row in rows] if self._into else rows
+
+    def _run(self, document: Document, params: Params) -> Awaitable[Any]:
         if self._for_each is None:
             return self._query.run(self._values(params, document), self._read_only)
         elements = self._for_each.evaluate(document, params)

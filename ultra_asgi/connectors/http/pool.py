@@ -52,7 +52,7 @@ class Pool:
         async with self._slots:
             idle = self._idle.get(place := origin(request.url))
             connection = idle.pop() if idle else self._connect(request.url)
-            sending = _is_sending.set(True)
+            _is_sending.set(True)
             try:
                 async with aclosing(await connection.handle_async_request(request)) as response:
                     yield response
@@ -60,7 +60,7 @@ class Pool:
                 await connection.aclose()
                 raise
             finally:
-                _is_sending.reset(sending)
+                _is_sending.set(False)
             if self._is_closed or sum(map(len, self._idle.values())) >= self._size:
                 await connection.aclose()
             else:

@@ -68,7 +68,8 @@ class UrlTemplate:
             else:
                 names |= part.params
                 value = params.get(str(min(part.params, default="")))
-                text += value if isinstance(value, str) and value else "x" if text else "http://x"
+                stand_in = "x" if text else "http://x"
+                text += value if isinstance(value, str) and value else stand_in
         return frozenset(names)
 
     def render(self, document: Document, params: Mapping[str, Any]) -> str:

@@ -16,7 +16,7 @@ from ultra_asgi.expressions.values import DECIMAL, join
 from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import is_in_content
-from ultra_asgi.steps.streams.keys import (
+from ultra_asgi.steps.streams.gathering import (
     MAX_DOCUMENTS,
     Evaluate,
     MaxDocuments,

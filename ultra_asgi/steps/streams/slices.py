@@ -13,7 +13,7 @@ from ultra_asgi.document import Document
 from ultra_asgi.expressions import Expression, Path
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import meaning_of_new
-from ultra_asgi.steps.streams.keys import (
+from ultra_asgi.steps.streams.gathering import (
     MAX_DOCUMENTS,
     MaxDocuments,
     Params,

@@ -19,7 +19,7 @@ from ultra_asgi.document import Document
 from ultra_asgi.expressions import Expression, sort_key
 from ultra_asgi.expressions.values import EPOCH
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
-from ultra_asgi.steps.streams.keys import (
+from ultra_asgi.steps.streams.gathering import (
     MAX_DOCUMENTS,
     Evaluate,
     MaxDocuments,

@@ -1,4 +1,4 @@
-"""What the kinds that hold documents share: their keys, their counts and their limit."""
+"""What the kinds that gather a stream share: their action, their keys, their counts and their limit."""
 
 import re
 from collections.abc import Callable, Hashable, Mapping
