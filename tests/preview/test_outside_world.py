@@ -120,6 +120,15 @@ async def test_a_param_counts_for_a_setting_that_is_text(preview, upstream):
             assert (await preview.run(each))["get"].ran == runs
 
 
+async def test_a_variable_in_a_setting_counts(preview, write, monkeypatch):
+    steps = "{read: {kind: file_reader, root: '${FOLDER}', path: $file}, rows: {kind: csv_parser}}"
+    for folder, runs in [("one", True), ("one", False), ("two", True)]:
+        write(f"{folder}/a.csv", f"folder\n{folder}")
+        monkeypatch.setenv("FOLDER", folder)
+        report = await preview.run(Pipeline.load(write("p.yaml", f"steps: {steps}")), {"file": "a.csv"})
+        assert (report.outputs, report["read"].ran) == ([{"folder": folder}], runs)
+
+
 async def test_a_row_is_answered_whole(preview):
     query = {"kind": "sql", "account": "db", "statement": "SELECT 'hi' AS content, 404 AS status", "output": "row"}
     async with aclosing(Pipeline({"row": query}, accounts={"db": {"url": "sqlite://"}})) as pipeline:

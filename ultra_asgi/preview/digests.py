@@ -94,7 +94,8 @@ class Description(pickle.Pickler):
         match value:
             case expressions.Expression():
                 self.params |= value.params
-                return Description(value.tree).digest, value.null_safe
+                self.texts.add(str(value.source))  # It may hold a variable, which is read as the step is built.
+                return value.tree, value.null_safe
             case expressions.Path():
                 return value.keys
             case syntax.Written():  # Its text and its columns change with the layout.

@@ -40,11 +40,16 @@ class Fingerprints:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._modules = Modules(graph.definition.folder)
-        self._pipeline_files = {str(_file_of(own)) for own, _ in all_steps(graph)}
-        self._environment = {name: value for name, value in os.environ.items() if name not in _SET_BY_SHELLS_AND_TESTS}
-        self._descriptions: dict[int, Description] = {}
-        self._data: dict[tuple[frozenset[Path], frozenset[str]], bytes | None] = {}
+        self._folder = graph.definition.folder
+        self._modules = Modules(self._folder)
+        files = {own.definition.file for own, _ in all_steps(graph)}
+        self._pipeline_files = {os.path.realpath(file) for file in files}
+        variables = [item for item in sorted(os.environ.items()) if item[0] not in _SET_BY_SHELLS_AND_TESTS]
+        self._environment = digest(variables)
+        self._given_texts = {value for _, value in variables} | Description(dict(graph.params)).texts
+        self._code: dict[tuple[int, ...], Description] = {}
+        self._surroundings: dict[Description, Digests] = {}
+        self._data: dict[Path, bytes | None] = {}
 
     def of_run(self, environment: str, limit: int) -> Digests:
         """Digest what makes every step run when it changes."""
@@ -52,14 +57,16 @@ class Fingerprints:
             "the environment is not the last preview's": digest(environment),
             "the limit of documents changed": digest(limit),
             "ultra-asgi or Python was updated": digest((_version(), sys.version)),
-            "the pipeline was built in another folder": digest(str(self._graph.definition.folder)),
+            "the pipeline was built in another folder": digest(str(self._folder)),
         }
         for graph, node in all_steps(self._graph):
             owner = "" if graph.definition is self._graph.definition else f" of {_file_of(graph)}"
             for name in graph.accounts.keys() & _settings(node).texts if graph.accounts else ():
                 found[f'the account "{name}"{owner} changed'] = digest(dict(sorted(graph.accounts[name].items())))
             if (child := node.child) is not None and not is_subpipeline(node):
-                steps = [(each.name, _settings(each).digest, _routes(own, each)) for own, each in all_steps(child)]
+                steps = [
+                    (each.name, _settings_digest(_settings(each)), _routes(own, each)) for own, each in all_steps(child)
+                ]
                 sections = [child.definition.data.get(key) for key in ("params", "run_params", "task", "preview")]
                 found[f"the child pipeline {_file_of(child)} changed"] = digest((steps, sections, self._source(node)))
         return found
@@ -69,11 +76,9 @@ class Fingerprints:
         settings = _settings(node)
         params = {**self._graph.params, **dict.fromkeys(self._graph.run_params, run_params)}
         read = params.keys() if _may_read_any_param(node) else params.keys() & _params_named(settings)
-        texts = Description([each.given for each in _inside(node)]).texts
-        variables = sorted({name for text in texts for name in VARIABLE.findall(text)})
         files = [file for each in _inside(node) if each.child is None for file in each.attempt.files]
         return {
-            "its settings changed": digest((settings.digest, [os.environ.get(name) for name in variables])),
+            "its settings changed": _settings_digest(settings),
             "its incoming routes changed": digest(_routes(self._graph, node)),
             "its code changed": self._source(node),
             "a param changed": digest([(name, params[name]) for name in sorted(read)]),
@@ -83,51 +88,51 @@ class Fingerprints:
 
     def of_surroundings(self, node: Node) -> Digests:
         """Digest what the user's own code may read, and may also change as it runs."""
-        code = self._code(node)
-        if not code:
+        if not own_code(node):
             return {}
-        for each in code:
-            if each.obstacle:
-                return {f"its code uses a {each.obstacle}, which cannot be compared with the last one": each.digest}
-        found = [*code, Description((dict(self._graph.params), node.given.get("settings")))]
-        paths = {path for each in found for path in each.paths} | {
-            file.parent for each in code for file in each.modules
-        }
-        if self._graph.definition.file:
-            paths.add(self._graph.definition.folder)
-        around = frozenset(paths), frozenset(text for each in found for text in each.texts)
-        if around not in self._data:
-            self._data[around] = self._digest_of_data(*around)
-        if (data := self._data[around]) is None:
-            return {f"over {MAX_NEARBY_FILES:,} files lie around its code, too many to compare": os.urandom(16)}
-        return {
-            "code or a value that its function uses changed": digest([each.digest for each in code]),
-            "an environment variable changed": digest(sorted(self._environment.items())),
-            "a file that its function may read changed": data,
-        }
+        code = self._code_of(node)
+        if code not in self._surroundings:
+            self._surroundings[code] = self._around(code)
+        return self._surroundings[code]
 
     def module_files(self, node: Node) -> list[Path]:
-        return self._modules.with_imports(file for each in self._code(node) for file in each.modules)
+        return self._modules.with_imports(self._code_of(node).modules)
 
     def _source(self, node: Node) -> bytes:
-        return digest([self._modules.source(file).digest for file in self.module_files(node)])
+        return b"".join([self._modules.source(file).digest for file in self.module_files(node)])
 
-    def _code(self, node: Node) -> list[Description]:
-        for each in (code := own_code(node)):
-            if id(each) not in self._descriptions:
-                self._descriptions[id(each)] = Description(each, with_code=True)
-        return [self._descriptions[id(each)] for each in code]
+    def _code_of(self, node: Node) -> Description:
+        code = own_code(node)
+        if (key := tuple(map(id, code))) not in self._code:
+            self._code[key] = Description(code, with_code=True)
+        return self._code[key]
 
-    def _digest_of_data(self, paths: frozenset[Path], texts: frozenset[str]) -> bytes | None:
-        """Digest the files at or under `paths`, and any that a text names. Give `None` where there are too many."""
-        files = list(islice((file for path in paths for file in _files_under(path)), MAX_NEARBY_FILES + 1))
-        if len(files) > MAX_NEARBY_FILES:
-            return None
-        names = [text for text in (*texts, *self._environment.values()) if "." in text or os.sep in text]
-        for start in ("", *map(str, paths)):
-            files += filter(os.path.isfile, [os.path.join(start, name) for name in names])
-        data = {os.path.abspath(file) for file in files if not file.endswith(_NOT_DATA)} - self._pipeline_files
-        return digest([(file, digest_of_file(file, _LARGEST_NEARBY_READ)) for file in sorted(data)])
+    def _around(self, code: Description) -> Digests:
+        if code.obstacle:
+            return {f"its code uses a {code.obstacle}, which cannot be compared with the last one": code.digest}
+        paths = code.paths | {file.parent for file in code.modules}
+        if self._graph.definition.file:
+            paths.add(self._folder)
+        names = [text for text in code.texts | self._given_texts if "." in text or os.sep in text]
+        named = {os.path.join(start, name) for start in ["", *map(str, paths)] for name in names}
+        data = [self._data_at(path) for path in sorted({*paths, *map(Path, filter(os.path.isfile, named))})]
+        if None in data:
+            return {f"over {MAX_NEARBY_FILES:,} files lie around its code, too many to compare": os.urandom(16)}
+        return {
+            "code or a value that its function uses changed": code.digest,
+            "an environment variable changed": self._environment,
+            "a file that its function may read changed": digest(data),
+        }
+
+    def _data_at(self, path: Path) -> bytes | None:
+        """Digest a file, or all those under a folder. Give `None` where there are too many."""
+        if path not in self._data:
+            files = sorted(map(os.path.abspath, islice(_files_under(path), MAX_NEARBY_FILES + 1)))
+            if len(files) > MAX_NEARBY_FILES:
+                return None
+            data = [file for file in files if not file.endswith(_NOT_DATA) and file not in self._pipeline_files]
+            self._data[path] = digest([(file, digest_of_file(file, _LARGEST_NEARBY_READ)) for file in data])
+        return self._data[path]
 
 
 def files_of(graph: Graph) -> set[Path]:
@@ -193,6 +198,11 @@ def _settings(node: Node) -> Description:
     options = structs.replace(node.options, description="")
     policies = [(name, node.given[name]) for name in POLICIES.names() if name in node.given]
     return Description((node.kind, settings, options, policies, node.attempt.gives, node.attempt.input_schema))
+
+
+def _settings_digest(settings: Description) -> bytes:
+    variables = sorted({name for text in settings.texts for name in VARIABLE.findall(text)})
+    return digest((settings.digest, [os.environ.get(name) for name in variables]))
 
 
 def _routes(graph: Graph, node: Node) -> list[tuple[Any, ...]]:

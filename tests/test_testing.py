@@ -67,6 +67,13 @@ async def test_a_steps_options_and_routes_still_apply():
         stand_in(pipeline, raed={})
 
 
+@pytest.mark.parametrize("stands", [{"content": "hi", "status": 404}, lambda doc: {"content": "hi", "status": 404}])
+def test_a_stand_in_for_a_query_is_a_row(stands):
+    pipeline = Pipeline({"read": {**UNREACHABLE, "output": "row"}}, accounts=ACCOUNTS)
+    with client(stand_in(pipeline, read=stands)) as http:
+        assert http.get("/").json() == {"content": "hi", "status": 404}
+
+
 async def test_streams_and_routers():
     steps = {"each": {"kind": "split", "path": "$items"}, "all": {"kind": "collect"}}
     assert await stand_in(Pipeline(steps), each=[1, 2]).run({}) == [{"items": [1, 2]}]
