@@ -94,6 +94,13 @@ def test_a_triggered_task_gets_its_inputs_and_its_querys_params():
     assert_test_follows_the_fix([id], file, "$n * _by", '"($n ?? 0) * _by"')
 
 
+def test_a_capture_opens_once_its_param_is_gone_from_the_file():
+    file = write("p.yaml", "{params: {by: 1}, steps: {times: {kind: mapper, map: {$n: $n * _by}}}}")
+    id = failed(Pipeline.load(file, {"by": 3}), settings={"capture": True}, json={})
+    write("p.yaml", "steps: {times: {kind: mapper, map: {$n: 1}}}")
+    assert replayed(id)["outputs"] == [{"n": 1}]
+
+
 def test_an_upload():
     file = write("p.yaml", "{task: {capture: true}, steps: {rows: {kind: csv_parser}, n: {kind: filter, when: $c}}}")
     report = replayed(failed(Pipeline.load(file), content="a,b\n1,2\n"))

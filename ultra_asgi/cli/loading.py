@@ -75,6 +75,13 @@ def param_values(file: Path, params: Sequence[str] | None) -> dict[str, Any]:
     return {name: _param(name, text, defaults[name]) for name, text in texts.items() if name in defaults}
 
 
+def declared_only(file: Path, params: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the params that loading would refuse, such as one that the file had when a request was captured."""
+    data = read_definition(file).data
+    sections = [data.get("params"), data.get("run_params")] if isinstance(data, Mapping) else []
+    return {name: params[name] for each in sections if isinstance(each, Mapping) for name in each if name in params}
+
+
 def pipeline_files(paths: Sequence[Path]) -> list[Path]:
     """List the files that are named, and the pipeline files that lie directly in the folders that are."""
     files: dict[Path, Path] = {}

@@ -19,7 +19,7 @@ from urllib.parse import unquote
 import typer
 from msgspec import UNSET, structs
 
-from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, note
+from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, declared_only, note
 from ultra_asgi.cli.previewing import AsJson, Limit, Show, print_json, print_report, printable, run_and_close
 from ultra_asgi.connectors.brokers.documents import to_document
 from ultra_asgi.connectors.brokers.registry import queue_type
@@ -41,8 +41,11 @@ from ultra_asgi.preview import Preview
 from ultra_asgi.preview.preview import DEFAULT_LIMIT
 from ultra_asgi.preview.schemas import as_json as plain_json
 from ultra_asgi.serving.triggered import posted_inputs
-from ultra_asgi.steps.queues import Source
+from ultra_asgi.steps.queues import QueueTrigger
 from ultra_asgi.testing import load_object
+
+_USUAL_SETTINGS = {"type": "ultra", "view": "document", "body": "parsed"}
+_CONVERTORS = {int: ":int", float: ":float"}
 
 
 @dataclass
@@ -59,8 +62,11 @@ class Case:
     origin: str
     """The pipeline's file, or `FILE.py:NAME`."""
     params: dict[str, Any]
-    request: captures.Record | None = None
+    request: Record | None = None
     message: Document = None
+
+    def story(self) -> list[str]:
+        return [printable(self.title), printable(f"step {self.step}: {self.error}" if self.step else self.error)]
 
     def sample(self) -> Any:
         if self.request is None:
@@ -68,17 +74,12 @@ class Case:
         fields, settings = dict(self.request.request), self.request.settings
         is_raw = settings["body"] == "raw"
         if settings["view"] == "binary":
-            return Binary(
-                fields, inflate(self.body, MAX_STREAM_BODY) if not is_raw and take_gzip(fields) else self.body
-            )
+            is_compressed = not is_raw and take_gzip(fields)
+            return Binary(fields, inflate(self.body, MAX_STREAM_BODY) if is_compressed else self.body)
         if is_raw or self.pipeline.needs_raw_body:  # For the latter, a preview parses the bytes itself.
             return fields | ({"content": self.body} if self.body else {})
         document = add_content(fields, self.body, MAX_STREAM_BODY)
         return list(posted_inputs(document)) if settings["type"] == "triggered" else document
-
-
-_USUAL = {"type": "ultra", "view": "document", "body": "parsed"}
-_CONVERTORS = {int: ":int", float: ":float"}
 
 
 @dataclass
@@ -95,9 +96,9 @@ class CaseFinder:
             return self._request(captures.Capture.read(file))
         for origin in [self.origin] if self.origin else _consumers_here():
             pipeline, params = self._load(origin, {})
-            for source in pipeline.triggers.values():
-                if letter := asyncio.run(_dead_letter(source, id)):
-                    return _message(letter, source, pipeline, origin, params)
+            for trigger in pipeline.triggers.values():
+                if isinstance(trigger, QueueTrigger) and (letter := asyncio.run(_dead_letter(trigger, id))):
+                    return _message(letter, trigger, pipeline, origin, params)
         raise UltraError(
             f'no captured request or dead letter has the id "{id}". A request is kept only by a task with `capture`; '
             "name its folder with --from. For a dead letter, name its pipeline: ultra replay ID FILE"
@@ -118,8 +119,10 @@ class CaseFinder:
         if _is_file(origin):
             given, kinds = arguments_for(Path(origin), self.params, self.kinds)
             check_params([Path(origin)], self.params)
-            return Pipeline.load(origin, params | given, kinds), params | given
-        found = load_object(origin, Path.cwd())
+            params = params | given
+            found = Pipeline.load(origin, declared_only(Path(origin), params), kinds)
+        else:
+            found = load_object(origin, Path.cwd())
         if isinstance(found, Relay):
             raise UltraError(f'"{found.name}" runs on workers; name their pipeline: ultra replay ID FILE')
         if not isinstance(found, Pipeline):
@@ -139,18 +142,22 @@ def _consumers_here() -> Iterator[str]:
                 yield str(file)
 
 
-async def _dead_letter(source: Source, id: str) -> DeadLetter | None:
+async def _dead_letter(trigger: QueueTrigger, id: str) -> DeadLetter | None:
     """Find one by its own id, or the latest with that message's id."""
     found = None
-    async with queue_type(source.address)(source.address, source.queue) as queue, aclosing(DeadLetters(queue)) as dead:
+    address = trigger.address
+    async with queue_type(address)(address, trigger.queue) as queue, aclosing(DeadLetters(queue)) as dead:
         async for letter in dead:
-            found = letter if id in (letter.record.id, letter.record.message_id) else found
+            if id in (letter.record.id, letter.record.message_id):
+                found = letter
     return found
 
 
-def _message(letter: DeadLetter, source: Source, pipeline: Pipeline, origin: str, params: dict[str, Any]) -> Case:
-    record, settings = letter.record, source.settings
-    title = f"message {record.message_id} of the queue {source.queue} became a dead letter at {record.time}"
+def _message(
+    letter: DeadLetter, trigger: QueueTrigger, pipeline: Pipeline, origin: str, params: dict[str, Any]
+) -> Case:
+    record, settings = letter.record, trigger.settings
+    title = f"message {record.message_id} of the queue {trigger.queue} became a dead letter at {record.time}"
     try:
         content_type = settings.content_type if settings.body == "parsed" else None
         document = to_document(letter.message, max(record.attempts, 1), content_type)
@@ -168,8 +175,7 @@ def _source_of_test(case: Case, folder: Path) -> str:
     else:
         lines += _sending(case, case.request)
     body = "\n".join(lines).replace("\n", "\n    ")
-    step = f"{case.step}: " if case.step else ""
-    comments = "".join(f"# {printable(text)[:300]}\n" for text in (case.title, step + case.error))
+    comments = "".join(f"# {text[:300]}\n" for text in case.story())
     return f'"""A failure, as a test."""\n\n{_imports(lines)}\n\n\n{comments}def test_{_name_of(case)}():\n    {body}\n'
 
 
@@ -181,11 +187,13 @@ def _imports(lines: list[str]) -> str:
     def used(*names: str) -> str:
         return ", ".join(name for name in names if any(re.match(rf"(\w+ = |with )?{name}\b", each) for each in lines))
 
-    standard = [f"import {name}" for name in filter(None, [used("asyncio")])] + ["from pathlib import Path", ""]
-    ours = {"": used("Pipeline"), ".testing": used("client", "load_object", "stand_in")}
-    return "\n".join(
-        [*standard, *(f"from ultra_asgi{module} import {names}" for module, names in ours.items() if names)]
-    )
+    imports = ["import asyncio"] if used("asyncio") else []
+    imports.append("from pathlib import Path\n")
+    if used("Pipeline"):
+        imports.append("from ultra_asgi import Pipeline")
+    if helpers := used("client", "load_object", "stand_in"):
+        imports.append(f"from ultra_asgi.testing import {helpers}")
+    return "\n".join(imports)
 
 
 def _loading(case: Case, folder: Path) -> list[str]:
@@ -193,7 +201,8 @@ def _loading(case: Case, folder: Path) -> list[str]:
         return f"Path(__file__).parent / {Path(os.path.relpath(file, folder)).as_posix()!r}"
 
     if _is_file(case.origin):
-        params = f", params={case.params!r}" if case.params else ""
+        declared = declared_only(Path(case.origin), case.params)
+        params = f", params={declared!r}" if declared else ""
         return [f"pipeline = Pipeline.load({path(case.origin)}{params})"]
     module, _, name = case.origin.rpartition(":")
     reference = f"{Path(os.path.relpath(module)).as_posix()}:{name}" if module.endswith(".py") else case.origin
@@ -231,8 +240,8 @@ def _sending(case: Case, record: Record) -> list[str]:
     at, path = _mount(fields)
     query = "".join(fields["uri"].partition("?")[1:])
     settings = {"at": at, "name": record.task, "capture": False}
-    settings |= {name: value for name, value in record.settings.items() if value != _USUAL[name]}
-    if case.params and not _is_file(case.origin):
+    settings |= {name: value for name, value in record.settings.items() if value != _USUAL_SETTINGS[name]}
+    if case.params:
         settings["params"] = case.params
     if "token" in case.pipeline.task_settings:
         settings["token"], headers["authorization"] = "test", "Bearer test"
@@ -288,9 +297,8 @@ def command(
         note(f"only the first {len(case.body):,} bytes of the body were captured")
     if as_test or output:
         return _write_test(case, output or Path(f"test_{_name_of(case)}.py"))
-    story = [case.title, f"{f'step {case.step}: ' if case.step else ''}{case.error}"]
     if not as_json:
-        print(*map(printable, story), "", sep="\n", flush=True)
+        print(*case.story(), "", sep="\n", flush=True)
     pipeline = _prepared(case, case.pipeline.graph.nodes if run_all else run or ())
     with redirect_stdout(sys.stderr), TemporaryDirectory() as empty:
         sample = case.sample()
