@@ -40,7 +40,9 @@ async def test_the_request_is_kept_as_it_arrived_without_credentials(send):
     headers = {"content-type": "application/json", "content-encoding": "gzip", "x-tier": "gold", "cookie": "s=crumbs"}
     headers |= {"authorization": "Bearer sesame", "x-api-key": "k-12345"}
     path = "/o/7/x?page_token=2&access_token=t-999"
-    response = await send(UltraTask(fails, capture="kept"), path, at="/o/{id:int}", content=body, headers=headers)
+    response = await send(
+        UltraTask(fails, capture="kept", subpaths=True), path, at="/o/{id:int}", content=body, headers=headers
+    )
     capture, [file] = read(response), Path("kept").iterdir()
     fields = capture.record.request
     assert (capture.body, capture.record.is_whole, capture.record.status) == (body, True, 500)

@@ -196,7 +196,7 @@ async def report(doc):
 TASKS = {
     "/t": UltraTask(show, name="shown"),
     "/t-sync": UltraTask(show_sync, name="shown"),
-    "/orders/{id:int}": UltraTask(show),
+    "/orders/{id:int}": UltraTask(show, subpaths=True),
     "/raw": UltraTask(show, body="raw"),
     "/small": UltraTask(show, max_body=100),
     "/locked": UltraTask(show, token=["old", "new"], max_body=100),

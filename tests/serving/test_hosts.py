@@ -121,7 +121,8 @@ def test_the_task_is_in_the_hosts_openapi():
 
 @pytest.mark.parametrize("host", [Starlette, Router, FastAPI, None])
 async def test_the_longest_path_wins(host):
-    tasks = {path: UltraTask(show, name=f"t{n}") for n, path in enumerate(["/", "/a", "/a/{id}", "/a/{id}/b"])}
+    paths = ["/", "/a", "/a/{id}", "/a/{id}/b"]
+    tasks = {path: UltraTask(show, name=f"t{n}", subpaths=True) for n, path in enumerate(paths)}
     app = host() if host else UltraMiddleware(Starlette(), tasks)
     for path, each in tasks.items() if host else ():
         each.mount(app, path)

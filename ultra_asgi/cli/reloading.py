@@ -22,6 +22,7 @@ from ultra_asgi.cli.site import Site, free_path
 from ultra_asgi.errors import DefinitionError, UltraError
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.fingerprints import files_of
+from ultra_asgi.redaction import Secrets
 from ultra_asgi.serving.lifespan import close_all
 from ultra_asgi.serving.task import UltraTask
 
@@ -82,8 +83,8 @@ class Reloader:
                     began, self._seen = time.time_ns(), last
                     await self._refresh(edited)
                     self._seen = {file: last.get(file, stamp) for file, stamp in self._stamps_before(began).items()}
-            except Exception:
-                logger.exception("reloading failed")
+            except Exception as error:
+                Secrets().log(logging.ERROR, "reloading failed", error)
 
     async def _refresh(self, edited: set[Path]) -> None:
         listed = await in_thread(self._listed)
@@ -109,8 +110,10 @@ class Reloader:
     async def _reload(self, file: Path, edited: set[Path]) -> None:
         is_served = len(self._others(file)) < len(self._site.tasks)
         self._broken.pop(file, None)
+        task = None
         try:
-            if (task := await in_thread(self._load, file, is_served)) is None:
+            task = await in_thread(self._load, file, is_served)
+            if task is None:
                 return
             free_path(task, self._others(file))
             await task.open()
@@ -119,8 +122,10 @@ class Reloader:
             named = [Path(each.file).resolve() for each in getattr(error, "mistakes", ()) if each.file]
             self._parts.setdefault(file, {file}).update(named)
             outcome = "the last good version keeps serving" if is_served else "it is not served"
-            is_explained = isinstance(error, UltraError | OSError)
-            logger.error("%s cannot be loaded, so %s:\n%s", file, outcome, error, exc_info=not is_explained)
+            unexplained = None if isinstance(error, UltraError | OSError) else error
+            secrets = task.secrets() if task else Secrets()
+            for reason in getattr(error, "mistakes", [error]):
+                secrets.log(logging.ERROR, f"{file} cannot be loaded, so {outcome}: {reason}", unexplained)
         else:
             self._swap(file, task)
 

@@ -44,7 +44,7 @@ def free_path(task: UltraTask, others: Mapping[str, UltraTask]) -> str:
 
 
 class _Unobserved(UltraTask):
-    _is_observable = False
+    is_observed = False
 
 
 class Site:

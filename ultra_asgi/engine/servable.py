@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ultra_asgi.document import NOTHING, Context, Document
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.steps.callables import Mode
+
+if TYPE_CHECKING:
+    from ultra_asgi.engine.model import Graph
 
 
 class Handler(NamedTuple):
@@ -24,6 +27,9 @@ class Handler(NamedTuple):
     """The only root fields that it reads, where it never passes its input on whole."""
     explains_by_rerun: bool = True
     """With `reads`: it is inline and has no side effects, and a failure is repeated on the whole document."""
+    has_steps: bool = True
+    """False for a plain function, inside which none of this package's code logs or sends anything."""
+    needs_raw_body: bool = False
 
 
 class Interface(NamedTuple):
@@ -74,6 +80,11 @@ class Servable(ABC):
         """Give the same, with `on_error` hearing the name of each step that fails and, if `traced`, steps as spans."""
         return self
 
+    def could_read(self, param: str) -> bool:
+        """Say whether a run could read a param that is not among `params`."""
+        graph = getattr(self, "graph", None)
+        return graph is None or param in graph.run_params or _has_open_params(graph)
+
     def interface(self) -> Interface:
         return Interface()
 
@@ -96,8 +107,15 @@ class Relay(Servable):
         It gets a `Binary`. With `adopt` it sets the task's timeout, and the size up to which a body comes as `content`.
         """
 
-    def first_output(self, params: Mapping[str, Any], reply_early: bool, on_dropped: Callable[[int], None]) -> Handler:
+    def first_output(self, *_: Any, **__: Any) -> NoReturn:
         raise DefinitionError(f'"{self.name}" runs elsewhere, so only a task can serve it')
 
-    def output_batches(self, inputs: Sequence[Document], context: Context) -> AsyncGenerator[list[Document], None]:
-        raise DefinitionError(f'"{self.name}" runs elsewhere, so only a task can serve it')
+    output_batches = first_output
+
+
+def _has_open_params(graph: "Graph") -> bool:
+    """Expressions can name only declared params, but a user's code that is given them all can ask for any."""
+    for node in graph.nodes.values():
+        if (node.attempt.function and node.attempt.second) or (node.child and _has_open_params(node.child)):
+            return True
+    return False

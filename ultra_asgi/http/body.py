@@ -91,6 +91,10 @@ class Inflater:
             raise HTTPError(400, "malformed gzip: it ends too soon")
 
 
+def inflater_for(fields: dict[str, Any], limit: int) -> Inflater | None:
+    return Inflater(limit) if take_gzip(fields) else None
+
+
 def inflate(body: bytes, limit: int) -> bytes:
     inflater = Inflater(limit)
     whole = b"".join(inflater.inflate(body))

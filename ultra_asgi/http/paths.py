@@ -17,7 +17,9 @@ def route_path(scope: Mapping[str, Any]) -> str:
     uvicorn's `path` begins with the server's root and others' does not; a Starlette mount adds itself to the root.
     """
     path: str = scope["path"]
-    root = scope.get("root_path") or ""
+    root = scope.get("root_path")
+    if not root:
+        return path
     for prefix in (root, root.removeprefix(scope.get("app_root_path", ""))):
         if (rest := below(prefix.rstrip("/"), path)) is not None:
             return rest

@@ -8,7 +8,8 @@ from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.content import charset, media_type
 from ultra_asgi.http.headers import NEVER_SENT, header_name, header_values, meant_fields, status_code
 from ultra_asgi.http.memo import remember
-from ultra_asgi.redaction import to_json
+from ultra_asgi.jsonio import encode
+from ultra_asgi.redaction import may_hold_credentials, to_json
 
 # The status, the header lines, and bytes or a stream. A plain tuple is the cheapest to make.
 Response = tuple[int, list[tuple[Any, Any]], bytes | Binary]
@@ -43,7 +44,7 @@ class Responder:
                 return self.respond(dict(output), source)
             output = {"content": output}
         elif "content" not in output:
-            body = to_json(output)
+            body = self._to_json(output, source)
             return 200, [self._json, self._nosniff, self._lengths.get(len(body)) or self._length(len(body))], body
 
         content = output["content"]
@@ -67,15 +68,36 @@ class Responder:
         if status in BODILESS:
             return status, headers[1:], content if isinstance(content, Binary) else b""
         if content_type is None and type(content) is dict:
-            body = to_json(content)
+            body = self._to_json(content, source)
         else:
-            content, content_type = _body(content, content_type)
+            content, content_type = self._body(content, content_type, source)
             headers[0] = self._line("content-type", content_type)
             if isinstance(content, Binary):
                 return status, headers, content
             body = content
         headers.append(self._lengths.get(len(body)) or self._length(len(body)))
         return status, headers, body
+
+    def _to_json(self, value: Any, source: Any) -> bytes:
+        """The request is read again only for the rare text that has a member named like a credential."""
+        text = encode(value)
+        return to_json(value, self._reread(source)) if may_hold_credentials(text) else text
+
+    def _body(self, content: Any, content_type: str | None, source: Any) -> tuple[bytes | Binary, str]:
+        if isinstance(content, Binary):
+            if not (content_type or is_request(content.header)):
+                content_type = _own_type(content)
+            if not isinstance(content.body, (*_BYTES, str)):
+                return content, content_type or "application/octet-stream"
+            content = b"".join(content)
+        if isinstance(content, _BYTES):
+            return bytes(content), content_type or "application/octet-stream"
+        if not (content_type and isinstance(content, str)):
+            return self._to_json(content, source), content_type or "application/json"
+        try:
+            return content.encode(charset(content_type)), content_type
+        except (UnicodeEncodeError, HTTPError):  # In pass-through the client chose the charset, for other text.
+            return content.encode(), f"{media_type(content_type)}; charset=utf-8"
 
     def _add_header(self, headers: list[tuple[Any, Any]], field: Any, value: Any) -> str | None:
         """Add a field's lines. A `content-type` is given back instead."""
@@ -96,22 +118,6 @@ class Responder:
         if length < _CACHED_LENGTHS:
             self._lengths[length] = line
         return line
-
-
-def _body(content: Any, content_type: str | None) -> tuple[bytes | Binary, str]:
-    if isinstance(content, Binary):
-        content_type = content_type or (None if is_request(content.header) else _own_type(content))
-        if not isinstance(content.body, (*_BYTES, str)):
-            return content, content_type or "application/octet-stream"
-        content = b"".join(content)
-    if isinstance(content, _BYTES):
-        return bytes(content), content_type or "application/octet-stream"
-    if not (content_type and isinstance(content, str)):
-        return to_json(content), content_type or "application/json"
-    try:
-        return content.encode(charset(content_type)), content_type
-    except (UnicodeEncodeError, HTTPError):  # In pass-through the client chose the charset, before the text changed.
-        return content.encode(), f"{media_type(content_type)}; charset=utf-8"
 
 
 def _own_type(binary: Binary) -> str | None:

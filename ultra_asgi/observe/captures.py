@@ -24,9 +24,8 @@ from ultra_asgi import jsonio
 from ultra_asgi.errors import UltraError
 from ultra_asgi.observe.keys import KEY_VARIABLE, load_key
 from ultra_asgi.observe.sealing import seal, unseal
+from ultra_asgi.redaction import Secrets
 from ultra_asgi.settings.task import CaptureSettings
-
-logger = logging.getLogger("ultra_asgi")
 
 FORMAT = 1
 MAX_WAITING = 32
@@ -162,7 +161,7 @@ class Captures:
     def _complain(self, why: str) -> None:
         if time.monotonic() > self._complained + _COMPLAINT_SECONDS:
             self._complained = time.monotonic()
-            logger.warning("task %s: not every failed request is captured: %s", self._task, why)
+            Secrets().log(logging.WARNING, f"task {self._task}: not every failed request is captured: {why}")
 
     def _write(self, capture: Capture) -> None:
         record, data = capture.record, capture.stored()

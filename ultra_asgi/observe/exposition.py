@@ -16,11 +16,10 @@ from prometheus_client.utils import floatToGoString
 from ultra_asgi.errors import UltraError
 from ultra_asgi.observe import counts
 from ultra_asgi.observe.counts import BOUNDS, GAUGES, Samples
+from ultra_asgi.redaction import Secrets
 
 if TYPE_CHECKING:
     from ultra_asgi.observe.siblings import Siblings
-
-logger = logging.getLogger("ultra_asgi")
 
 FOLDER_VARIABLE = "ULTRA_METRICS_DIR"
 _PREFIX = "ultra-metrics-"
@@ -79,7 +78,7 @@ def _join_siblings() -> None:
         try:
             _siblings = Siblings(folder, temporary=not named)
         except (OSError, UltraError) as error:
-            logger.error("metrics cover only this worker: %s; set %s to another folder", error, FOLDER_VARIABLE)
+            Secrets().log(logging.ERROR, f"metrics cover only this worker: {error}; set {FOLDER_VARIABLE} elsewhere")
 
 
 def _temporary_folder() -> Path | None:

@@ -1,7 +1,8 @@
 """OpenTelemetry spans for runs and steps. Imported only once the app has set a tracer provider."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, Self
@@ -35,8 +36,7 @@ class Span:
     ) -> None:
         self.span = _tracer(tracer_provider()).start_span(name, parent, SpanKind[kind], attributes)
         self._within = trace.set_span_in_context(self.span, parent)
-        outer = _current_run.get()  # It knows the request, whose credentials an exception may quote.
-        self._hide: Hide = hide if outer is None else lambda text: outer._hide(hide(text))
+        self._hide = hide
 
     def __enter__(self) -> Self:
         self._token = context.attach(self._within)
@@ -87,6 +87,19 @@ class RunSpan(Span):
         self.span.set_attribute("http.response.status_code", status)
         if status >= 500 and getattr(getattr(self.span, "status", None), "is_ok", True):
             self.span.set_status(StatusCode.ERROR)
+
+
+@contextmanager
+def run_span(
+    name: str, kind: str, attributes: Mapping[str, Any], hide: Hide, headers: Mapping[str, Any] | None = None
+) -> Iterator[None]:
+    """Run the block under a new `RunSpan`, and end that."""
+    span = RunSpan(name, kind, attributes, hide, headers)
+    try:
+        with span:
+            yield
+    finally:
+        span.end()
 
 
 def is_in_trace() -> bool:

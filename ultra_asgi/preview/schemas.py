@@ -11,6 +11,7 @@ from genson import SchemaBuilder  # type: ignore[import-untyped]
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.expressions import path_text
 from ultra_asgi.jsonio import MAX_DEPTH
+from ultra_asgi.serving.openapi import resolve
 
 Schema = Mapping[str, Any]
 
@@ -90,7 +91,7 @@ class _Reader:
         if not isinstance(schema, Mapping) or self._budget < 0:
             return
         if isinstance(reference := schema.get("$ref"), str) and reference not in open_references:
-            self.read(self._resolved(reference), shape, (*open_references, reference), is_binding)
+            self.read(resolve(self._root, reference), shape, (*open_references, reference), is_binding)
         for each in schema.get("allOf", ()):
             self.read(each, shape, open_references, is_binding)
         choices = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
@@ -109,9 +110,3 @@ class _Reader:
         if "items" in schema:
             shape.items = shape.items or Shape()
             self.read(schema["items"], shape.items, open_references, True)
-
-    def _resolved(self, reference: str) -> Any:
-        found: Any = self._root
-        for key in reference.split("/")[1:]:
-            found = found.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(found, Mapping) else None
-        return found if reference.startswith("#") else None

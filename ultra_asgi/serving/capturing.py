@@ -1,49 +1,67 @@
 """Keep a request's body as it arrives and, if the request fails, make its record."""
 
+from __future__ import annotations
+
 import asyncio
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import UNSET
 
 from ultra_asgi import jsonio
 from ultra_asgi.document import Context
+from ultra_asgi.engine.servable import Servable
 from ultra_asgi.errors import PipelineError, root_cause
 from ultra_asgi.http.body import CHUNK
 from ultra_asgi.http.problems import failure_status
 from ultra_asgi.observe.captures import Capture, Captures, Record
-from ultra_asgi.redaction import is_secret_field
-from ultra_asgi.serving.core import TaskCore
+from ultra_asgi.redaction import Secrets, is_secret_field
 from ultra_asgi.serving.functions import FunctionPipeline
-from ultra_asgi.serving.upload import Receive
-from ultra_asgi.settings.task import CaptureSettings
+from ultra_asgi.settings.task import CaptureSettings, TaskSettings
+
+if TYPE_CHECKING:
+    from asgiref.typing import ASGIReceiveCallable, ASGIReceiveEvent
 
 MAX_STREAM_BODY = 1 << 20
 MAX_ERROR = 2000
+WAIT_SECONDS = 1.0
+"""How long the answer to a failed request waits for the rest of its upload, and then for the disk."""
 
 
+@dataclass
 class Capturer:
-    def __init__(self, task: TaskCore, settings: CaptureSettings) -> None:
-        self.task = task
-        self.folder = Captures(task.name, settings)
-        usual = MAX_STREAM_BODY if task._is_binary else task.settings.body_limit
-        self.max_body = usual if settings.max_body is UNSET else settings.max_body
+    """What the captures of one task have in common."""
 
-    def record(self, read_fields: Callable[[], dict[str, Any]]) -> "Recording":
-        return Recording(self, read_fields)
+    task: object
+    name: str
+    pipeline: Servable
+    params: Mapping[str, Any]
+    settings: TaskSettings
+    limits: CaptureSettings
+    secrets: Callable[[Mapping[str, Any] | None], Secrets]
+
+    def __post_init__(self) -> None:
+        self.folder = Captures(self.name, self.limits)
+        usual = MAX_STREAM_BODY if self.settings.view == "binary" else self.settings.body_limit
+        self.max_body = usual if self.limits.max_body is UNSET else self.limits.max_body
+
+    def record(self, fields: Mapping[str, Any]) -> Recording:
+        self.folder.watch_ages()  # No lifespan reaches a task under WSGI or a plain mount.
+        return Recording(self, fields)
 
     @cached_property
     def reference(self) -> str:
         """Find a module of the app that holds what the task serves, for a pipeline that has no file."""
-        pipeline = self.task.pipeline
+        pipeline = self.pipeline
         wanted = (id(self.task), id(pipeline.function if isinstance(pipeline, FunctionPipeline) else pipeline))
         libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
         for module in sys.modules.copy().values():
@@ -55,11 +73,11 @@ class Capturer:
 
     def own_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Give the params that loading the file again would not, less those that are secret or are not JSON."""
-        defaults, own = self.task.pipeline.default_params, {}
+        defaults, own = self.pipeline.default_params, {}
         for name, value in params.items():
             with suppress(TypeError, ValueError):
                 text = jsonio.encode(value).decode()
-                is_secret = is_secret_field(name) or self.task.pipeline.secrets.hide(text) != text
+                is_secret = is_secret_field(name) or self.secrets(None).hide(text) != text
                 if not is_secret and value != defaults.get(name, UNSET) and msgspec.json.decode(text) == value:
                     own[name] = value
         return own
@@ -68,17 +86,34 @@ class Capturer:
 class Recording:
     """Stands between one request's body and its task."""
 
-    _is_cut = _has_ended = False
-    _receive: Receive
+    _is_cut = _has_ended = _has_run = _is_answered = False
+    _receive: ASGIReceiveCallable
     _environ: Mapping[str, Any]
+    _failure: tuple[BaseException, str] | None = None
+    _is_kept = False
 
-    def __init__(self, capturer: Capturer, read_fields: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, capturer: Capturer, fields: Mapping[str, Any]) -> None:
         self._capturer = capturer
-        self._read_fields = read_fields
+        self._fields = fields
+        self._context: Context | None = None
         self._chunks: list[bytes] = []
         self._size = 0
 
-    def of_asgi(self, receive: Receive) -> Receive:
+    def run_begins(self, context: Context | None) -> None:
+        self._has_run, self._context = True, context
+
+    def failed(self, error: BaseException, request_id: str) -> None:
+        """Only a run's first failure is kept."""
+        if self._has_run and not self._is_kept:
+            self._failure = self._failure or (error, request_id)
+        if self._is_answered:  # After an early reply.
+            self._keep()
+
+    def end(self) -> None:
+        self._is_answered = True
+        self._keep()
+
+    def of_asgi(self, receive: ASGIReceiveCallable) -> ASGIReceiveCallable:
         self._receive = receive
         return self._receive_and_keep
 
@@ -86,7 +121,7 @@ class Recording:
         self._environ = environ
         return {**environ, "wsgi.input": self}
 
-    async def _receive_and_keep(self) -> Mapping[str, Any]:
+    async def _receive_and_keep(self) -> ASGIReceiveEvent:
         message = await self._receive()
         if message["type"] == "http.request":
             self._add(message.get("body", b""))
@@ -108,49 +143,56 @@ class Recording:
             self._chunks.append(chunk)
             self._size += len(chunk)
 
-    async def read_rest(self, seconds: float) -> None:
-        """A pipeline can fail before it has read all of a stream."""
-        if not (self._has_ended or self._is_cut):
+    async def keep_before_answer(self) -> None:
+        """Let whoever learns a failed request's id replay it at once. Its run may not have read all of a stream."""
+        if self._failure:
             with suppress(Exception):
-                async with asyncio.timeout(seconds):
+                async with asyncio.timeout(WAIT_SECONDS):
                     while not (self._has_ended or self._is_cut):
                         await self._receive_and_keep()
+            if writing := self._keep():
+                await asyncio.wait([asyncio.wrap_future(writing)], timeout=WAIT_SECONDS)
 
-    def read_rest_blocking(self, seconds: float) -> None:
-        deadline = monotonic() + seconds
-        with suppress(Exception):
-            declared = self._environ.get("CONTENT_LENGTH")
-            size = int(declared) if declared else sys.maxsize if self._environ.get("wsgi.input_terminated") else 0
-            while self._size < size and not (self._has_ended or self._is_cut) and monotonic() < deadline:
-                self.read(min(CHUNK, size - self._size))
-            self._has_ended |= self._size >= size
+    def keep_before_answer_blocking(self) -> None:
+        if self._failure:
+            deadline = monotonic() + WAIT_SECONDS
+            unknown = sys.maxsize if self._environ.get("wsgi.input_terminated") else 0
+            with suppress(Exception):
+                size = int(self._environ.get("CONTENT_LENGTH") or unknown)
+                while self._size < size and not (self._has_ended or self._is_cut) and monotonic() < deadline:
+                    self.read(min(CHUNK, size - self._size))
+                self._has_ended |= self._size >= size
+            if writing := self._keep():
+                wait([writing], WAIT_SECONDS)
 
-    def keep(self, error: BaseException, request_id: str, context: Context | None) -> Future[None] | None:
-        capturer, task, fields, cause = self._capturer, self._capturer.task, self._read_fields(), root_cause(error)
-        params = task.params if context is None else context.given_params
-        chunks, size, status, kind = self._chunks[:], self._size, failure_status(error), type(cause).__name__
-        is_whole = not self._is_cut and (self._has_ended or fields.get("content-length") == str(size))
-        step, message = error.step if isinstance(error, PipelineError) else "", str(cause)
+    def _keep(self) -> Future[None] | None:
+        """Begin to write the capture, if the request has failed."""
+        if self._failure is None:
+            return None
+        error, request_id = self._failure
+        self._failure, self._is_kept = None, True
+        capturer, fields, chunks = self._capturer, dict(self._fields), self._chunks[:]
+        params = capturer.params if self._context is None else self._context.given_params
+        is_whole = not self._is_cut and (self._has_ended or fields.get("content-length") == str(self._size))
+        status, cause = failure_status(error), root_cause(error)
+        message = str(cause)
 
         def make() -> Capture:
             record = Record(
                 request_id=request_id,
                 time=datetime.now(UTC).isoformat(timespec="milliseconds"),
-                task=task.name,
-                file=task.pipeline.file,
-                reference="" if task.pipeline.file else capturer.reference,
-                settings={name: getattr(task.settings, name) for name in ("type", "view", "body")} | {**task._implied},
+                task=capturer.name,
+                file=capturer.pipeline.file,
+                reference="" if capturer.pipeline.file else capturer.reference,
+                settings={name: getattr(capturer.settings, name) for name in ("type", "view", "body")},
                 params=capturer.own_params(params),
-                request=task.pipeline.secrets.mask_request(fields),
+                request=capturer.secrets(None).mask_request(fields),
                 is_whole=is_whole,
                 status=status if type(status) is int else 500,
-                step=step,
-                type=kind,
-                error=task.pipeline.secrets.with_request(fields)
-                .hide(message)[:MAX_ERROR]
-                .encode(errors="backslashreplace")
-                .decode(),
+                step=error.step if isinstance(error, PipelineError) else "",
+                type=type(cause).__name__,
+                error=capturer.secrets(fields).hide(message)[:MAX_ERROR].encode(errors="backslashreplace").decode(),
             )
             return Capture(record, b"".join(chunks))
 
-        return capturer.folder.keep(make, size)
+        return capturer.folder.keep(make, self._size)

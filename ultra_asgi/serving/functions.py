@@ -31,7 +31,11 @@ class FunctionPipeline(Servable):
         call, mode, takes_context, is_generator, _ = self._described
         first = first_of if mode == "async" else _first_of_generator
         answer = (lambda *arguments: first(call(*arguments))) if is_generator else call
-        return Handler(answer, mode, takes_context, mode == "thread", fields_read(call), explains_by_rerun=False)
+        reads, lingers = fields_read(call), mode == "thread"
+        return Handler(answer, mode, takes_context, lingers, reads, explains_by_rerun=False, has_steps=False)
+
+    def could_read(self, param: str) -> bool:
+        return self._described.takes_context
 
     def interface(self) -> Interface:
         from ultra_asgi.steps.models import input_schema, output_schema

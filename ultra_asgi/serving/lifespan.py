@@ -1,40 +1,45 @@
 """Open and close tasks with an ASGI server, alone or around a host app."""
 
+from __future__ import annotations
+
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, MutableMapping
-from typing import Any
+import logging
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
-from ultra_asgi.serving.core import TaskCore, logger
+from ultra_asgi.redaction import Secrets
+from ultra_asgi.serving.lifecycle import Task
 
-Message = MutableMapping[str, Any]
-App = Callable[[Any, Any, Any], Awaitable[None]]
+if TYPE_CHECKING:
+    from asgiref.typing import ASGI3Application, ASGIReceiveCallable, ASGIReceiveEvent, ASGISendCallable, Scope
 
 
-async def close_all(tasks: Collection[TaskCore]) -> None:
-    for failure in await asyncio.gather(*(task.aclose() for task in tasks), return_exceptions=True):
+async def close_all(tasks: Collection[Task]) -> None:
+    failures = await asyncio.gather(*(task.aclose() for task in tasks), return_exceptions=True)
+    for task, failure in zip(tasks, failures, strict=True):
         if failure is not None:
-            logger.error("a task failed to close", exc_info=failure)
+            task.secrets().log(logging.ERROR, f"task {task.name} failed to close", failure)
 
 
 class Lifespan:
     """Stands between the server and the host. Tasks start after the host and drain before it, since they may use it."""
 
-    def __init__(self, tasks: Collection[TaskCore], receive: Callable[[], Any], send: Callable[[Any], Any]) -> None:
+    def __init__(self, tasks: Collection[Task], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
         self._tasks = tasks
         self._receive = receive
         self._send = send
         self._heard = ""
         self._told = ""
 
-    async def run(self, scope: Any, host: App | None = None) -> None:
+    async def run(self, scope: Scope, host: ASGI3Application | None = None) -> None:
         if host is not None:
             try:
                 await host(scope, self._hear, self._tell)
-            except Exception:
+            except Exception as error:
                 if self._told:
                     raise
                 # By the ASGI spec, an app that raises here has no lifespan. Django's does so.
-                logger.debug("the host app has no lifespan", exc_info=True)
+                Secrets().log(logging.DEBUG, "the host app has no lifespan", error)
         if not self._told:
             if not self._heard:
                 await self._hear()
@@ -44,16 +49,16 @@ class Lifespan:
                 await self._hear()
             await self._tell({"type": "lifespan.shutdown.complete"})
 
-    async def _hear(self) -> Message:
+    async def _hear(self) -> ASGIReceiveEvent:
         if self._told == "lifespan.startup.failed":
             return {"type": "lifespan.shutdown"}
-        message: Message = await self._receive()
+        message = await self._receive()
         self._heard = message["type"]
         if self._heard == "lifespan.shutdown":
             await close_all(self._tasks)
         return message
 
-    async def _tell(self, message: Message) -> None:
+    async def _tell(self, message: Any) -> None:
         if self._told == "lifespan.startup.failed":
             return
         if message["type"] == "lifespan.startup.complete":
@@ -61,8 +66,11 @@ class Lifespan:
                 for task in self._tasks:
                     await task.open()
             except Exception as error:
-                logger.exception("task %s failed to start", task.name)
+                task.secrets().log(logging.ERROR, f"task {task.name} failed to start", error)
                 await close_all(self._tasks)
-                message = {"type": "lifespan.startup.failed", "message": f"task {task.name}: {error}"}
+                message = {
+                    "type": "lifespan.startup.failed",
+                    "message": task.secrets().hide(f"task {task.name}: {error}"),
+                }
         self._told = message["type"]
         await self._send(message)

@@ -18,7 +18,7 @@ class Metrics(UltraTask):
     It is also a collector, for an app that has a Prometheus registry of its own.
     """
 
-    _is_observable = False
+    is_observed = False
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         exposition.start()
@@ -45,5 +45,6 @@ class Metrics(UltraTask):
         *,
         dependencies: Sequence[Any] = (),
         methods: Collection[str] | None = ("GET", "HEAD"),
+        subpaths: bool | None = None,
     ) -> None:
-        super().mount(host, path, dependencies=dependencies, methods=methods)
+        super().mount(host, path, dependencies=dependencies, methods=methods, subpaths=subpaths)

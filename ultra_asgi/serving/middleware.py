@@ -1,67 +1,58 @@
 """Serve tasks in front of any ASGI or WSGI app."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from ultra_asgi.errors import DefinitionError
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
 from ultra_asgi.http.paths import route_path, wsgi_text
+from ultra_asgi.serving import asgi, wsgi
+from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.lifespan import Lifespan
-from ultra_asgi.serving.wsgi import WsgiTask
+from ultra_asgi.serving.routes import Found, HostRoutes, RouteTable, TaskRoute
 
+if TYPE_CHECKING:
+    from wsgiref.types import StartResponse, WSGIEnvironment
 
-class _Template(NamedTuple):
-    pattern: re.Pattern[str]
-    convertors: Mapping[str, Any]
-    task: WsgiTask
-
-
-class _Found(NamedTuple):
-    task: WsgiTask
-    path_info: str
-    path_params: dict[str, Any]
+    from asgiref.typing import ASGIReceiveCallable, ASGISendCallable, Scope
 
 
 class UltraMiddleware:
-    """Give each path in `tasks`, and all below it, to its task, and everything else to `app`.
+    """Give each path in `tasks` to its task, and everything else to `app`. For a WSGI `app`, serve `.wsgi`.
 
-    The longest path wins, and a path may have parameters, as in `/orders/{id}`. For a WSGI `app`, serve `.wsgi`.
+    A plain path also takes what is below it, less the routes of a Starlette, FastAPI, Flask or Django `app`.
     """
 
-    def __init__(self, app: Callable[..., Any], tasks: Mapping[str, WsgiTask]) -> None:
+    def __init__(self, app: Callable[..., Any], tasks: Mapping[str, Task]) -> None:
         self.app = app
+        self._host_routes: HostRoutes | None = None
         self.route(tasks)
 
-    def route(self, tasks: Mapping[str, WsgiTask]) -> None:
+    def route(self, tasks: Mapping[str, Task]) -> None:
         """Serve these tasks from now on. Requests that have begun stay with the task that took them."""
-        exact, templates = {}, []
-        for path in sorted(tasks, key=lambda path: (-path.rstrip("/").count("/"), path.count("{"))):
-            task = tasks[path]
-            if not isinstance(task, WsgiTask):
-                raise DefinitionError(f'"{path}" needs a task; wrap the callable or pipeline in UltraTask(...)')
-            if not path.startswith("/"):
-                raise DefinitionError(f'a path starts with "/"; did you mean "/{path}"?')
-            if "{" not in path:
-                exact[path.rstrip("/")] = task
-            templates.append(_template(path, task))
-        self.tasks, self._exact, self._templates = dict(tasks), exact, templates
+        self._table = RouteTable([TaskRoute(task, path) for path, task in tasks.items()])
+        self.tasks = dict(tasks)
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+    async def _asgi(self, scope: Scope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
         if scope["type"] == "http":
             path = route_path(scope) if scope.get("root_path") else scope["path"]
-            if path in self._exact:
-                return await self._exact[path](scope, receive, send, "")
-            if found := self._find(path):
-                routed = {**scope, "path_params": found.path_params} if found.path_params else scope
-                return await found.task(routed, receive, send, found.path_info)
+            if path in self._table.plain:
+                return await asgi.serve(self._table.plain[path], scope, receive, send, "")
+            if found := self._find(scope["method"], path, scope.get("app")):
+                routed: Any = {**scope, "path_params": found.path_params} if found.path_params else scope
+                return await asgi.serve(found.task, routed, receive, send, found.path_info)
         elif scope["type"] == "lifespan":
             return await Lifespan(dict.fromkeys(self.tasks.values()), receive, send).run(scope, self.app)
         await self.app(scope, receive, send)
 
-    def wsgi(self, environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+    __call__: ClassVar[Callable[..., Awaitable[None]]] = _asgi  # It fits every framework's own types, as a task does.
+
+    def wsgi(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         raw_path = environ.get("PATH_INFO", "")
         path = raw_path if raw_path.isascii() else wsgi_text(raw_path)
-        if not (found := self._find(path)):
+        found = self._find(environ["REQUEST_METHOD"], path, None)
+        if not found:
             return self.app(environ, start_response)  # type: ignore[no-any-return]
         own = raw_path.rsplit("/", found.path_info.count("/"))[0]
         routed = {
@@ -70,22 +61,25 @@ class UltraMiddleware:
             "PATH_INFO": raw_path[len(own) :],
             "wsgiorg.routing_args": ((), found.path_params),
         }
-        return found.task.wsgi(routed, start_response)
+        return wsgi.serve(found.task, routed, start_response)
 
-    def _find(self, path: str) -> _Found | None:
-        for pattern, convertors, task in self._templates:
-            if match := pattern.match(path):
-                path_params = {name: convertor.convert(match[name]) for name, convertor in convertors.items()}
-                return _Found(task, path[match.end() :], path_params)
-        return None
+    def _find(self, method: str, path: str, outer_app: object) -> Found | None:
+        found = self._table.find(path)
+        if found and found.path_info and path != "/" and self._host_claims(method, path, found.path_info, outer_app):
+            return None
+        return found
 
-
-def _template(path: str, task: WsgiTask) -> _Template:
-    pattern = re.escape(path.rstrip("/"))
-    convertors: Mapping[str, Any] = {}
-    if "{" in path:
-        from starlette.routing import compile_path  # Starlette loads only where it is used.
-
-        whole, _, convertors = compile_path(path.rstrip("/"))
-        pattern = whole.pattern.removesuffix("$").removesuffix(r"\Z")
-    return _Template(re.compile(rf"{pattern}(?=/|\Z)"), convertors, task)
+    def _host_claims(self, method: str, path: str, rest: str, outer_app: object) -> bool:
+        """Ask the host's router. Trying the request on the host would run its code, and use up the body."""
+        host = getattr(self.app, "__self__", self.app)  # Flask's `wsgi_app` is a method.
+        if hasattr(host, "url_map"):
+            return bool(host.url_map.bind("").test(path, method))
+        django = sys.modules.get("django.core.handlers.base")
+        if django and isinstance(host, django.BaseHandler):
+            return bool(sys.modules["django.urls"].is_valid_path(path))
+        # Under `add_middleware`, `app` is only the next middleware, and the scope has the host.
+        routes = getattr(host, "routes", None) or getattr(outer_app, "routes", None)
+        if not routes or "starlette.routing" not in sys.modules:
+            return False
+        self._host_routes = self._host_routes or HostRoutes(routes)
+        return self._host_routes.claim(method, path, rest)

@@ -1,87 +1,93 @@
 """Add a task to a Starlette or FastAPI app or router."""
 
 import inspect
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
+from msgspec import UNSET
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.responses import Response
-from starlette.routing import Route, compile_path
+from starlette.routing import Match, Route, compile_path
+from starlette.types import Message, Receive, Scope, Send
 
+from ultra_asgi._runtime.hosts import match_without_naming
 from ultra_asgi._runtime.spool import Spool
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.serving.asgi import AsgiTask
+from ultra_asgi.http.paths import route_path
+from ultra_asgi.serving import asgi
+from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.openapi import WITH_BODY, Operations
-from ultra_asgi.serving.upload import Receive
+from ultra_asgi.serving.routes import REST, REST_PATTERN, HostRoutes, TaskRoute, with_included
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _UNDOCUMENTED = ("HEAD", "OPTIONS")
-REST = "ultra_path_info"
 _READ = "ultra_asgi.already_read"
+
+_serve: Any = asgi.serve  # Starlette's types for ASGI are not asgiref's.
 
 
 class _Rest(PathConvertor):
     """Matches nothing, or a slash and anything after it, so that one route takes `/orders` and all below it."""
 
-    regex = r"(?:/[\s\S]*)?"
+    regex = REST_PATTERN
 
 
 register_url_convertor(REST, _Rest())
 
 
-class _WithRest(dict[str, Any]):
-    """A route's convertors. The rest is not among the keys, so `url_for` does not ask for it."""
-
-    def __missing__(self, name: str) -> _Rest:
-        return _Rest()
-
-
-def with_rest(path: str) -> str:
-    return f"{path.rstrip('/')}{{{REST}:{REST}}}"
-
-
-def mount(task: AsgiTask, host: Any, path: str, dependencies: Sequence[Any], methods: Collection[str] | None) -> None:
+def mount(route: TaskRoute, host: Any, dependencies: Sequence[Any]) -> None:
     router = getattr(host, "router", host)
     if not hasattr(router, "lifespan_context"):
         raise DefinitionError("mount() takes a Starlette or FastAPI app or router; use UltraMiddleware for other apps")
-    if path and not path.startswith("/"):
-        raise DefinitionError(f'a path starts with "/"; did you mean "/{path}"?')
-    methods = methods and [method.upper() for method in methods]
-    count = len(router.routes)
+    path = f"{route.path}{{{REST}:{REST}}}" if route.subpaths else route.path
     if hasattr(router, "add_api_route"):
-        _add_to_fastapi(task, router, path, dependencies, methods)
+        _add_to_fastapi(route, router, path, dependencies)
     elif dependencies:
         raise DefinitionError("`dependencies` needs a FastAPI host")
     else:
-        route = Route(path or "/", _Routed(task), methods=methods, name=task.name)
-        route.path_regex = compile_path(with_rest(path))[0]
-        route.param_convertors = _WithRest(route.param_convertors)
-        router.routes.append(route)
-    _put_before_wider_tasks(router.routes, count)
-    _join_lifespan(task, router)
+        added = _yielding(Route, router)(
+            route.path or "/", _Routed(route.task), methods=route.methods, name=route.task.name
+        )
+        if route.subpaths:
+            match_without_naming(added, path)
+            added.path_with_rest = path
+        router.routes.append(added)
+    _join_lifespan(route.task, router)
 
 
 class _Routed:
-    def __init__(self, task: AsgiTask) -> None:
+    def __init__(self, task: Task) -> None:
         self._task = task
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        await self._task(scope, receive, send, scope["path_params"].pop(REST, ""))
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await _serve(self._task, scope, receive, send, scope["path_params"].pop(REST, ""))
 
 
-def _put_before_wider_tasks(routes: list[Any], first_new: int) -> None:
-    """A task at `/orders` must not hide one at `/orders/{id}` that was mounted after it."""
-    new = routes[first_new:]
-    own_path = new[0].path.removesuffix(with_rest(""))
-    for position, route in enumerate(routes[:first_new]):
-        match = hasattr(route, "path_regex") and route.path_regex.match(own_path)
-        if match and match.groupdict().get(REST):
-            routes[position:] = [*new, *routes[position:first_new]]
-            return
+def _yielding(route_class: Any, router: Any) -> Any:
+    """Make a class of routes that take no request for which the host has a narrower route, however late it came."""
+    by_app: dict[object, HostRoutes] = {}
+
+    def host_routes(route: Route, app: object) -> HostRoutes:
+        """A FastAPI router's routes have their whole paths, and their neighbours, in the app that includes it."""
+        routes = getattr(app, "routes", [])
+        is_included = any(declared is route for _, declared in with_included(routes))
+        return by_app.setdefault(app, HostRoutes(routes if is_included else router.routes))
+
+    class YieldingRoute(route_class):  # type: ignore[misc]
+        def matches(self, scope: Scope) -> tuple[Match, Scope]:
+            match, child_scope = super().matches(scope)
+            rest = child_scope["path_params"].get(REST) if match is Match.FULL else None
+            if rest is not None:
+                routes = by_app.get(scope.get("app")) or host_routes(self, scope.get("app"))
+                if routes.claim(scope["method"], route_path(scope), rest):
+                    return Match.NONE, {}
+            return match, child_scope
+
+    return YieldingRoute
 
 
-def _join_lifespan(task: AsgiTask, router: Any) -> None:
+def _join_lifespan(task: Task, router: Any) -> None:
     host_lifespan = router.lifespan_context
 
     @asynccontextmanager
@@ -96,17 +102,17 @@ def _join_lifespan(task: AsgiTask, router: Any) -> None:
     router.lifespan_context = lifespan
 
 
-def _add_to_fastapi(task: AsgiTask, router: Any, path: str, dependencies: Sequence[Any], chosen: Any) -> None:
+def _add_to_fastapi(route: TaskRoute, router: Any, path: str, dependencies: Sequence[Any]) -> None:
     from fastapi import Depends
     from fastapi.routing import APIRoute
     from fastapi.security import HTTPBearer
 
-    methods = chosen or METHODS
+    task, methods = route.task, route.methods or METHODS
     routed = _Routed(task)
     has_plain_routes = router.route_class is APIRoute
 
-    class TaskRoute(router.route_class):  # type: ignore[misc]
-        async def handle(self, scope: Any, receive: Any, send: Any) -> None:
+    class AnsweringRoute(_yielding(router.route_class, router)):  # type: ignore[misc]
+        async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
             # Where FastAPI has nothing to apply, its request machinery would only cost time. A router that is
             # included elsewhere may have gained dependencies there, so it always takes the long way.
             if (
@@ -116,27 +122,32 @@ def _add_to_fastapi(task: AsgiTask, router: Any, path: str, dependencies: Sequen
                 and getattr(self, "max_body_size", None) is None
                 and scope["method"] in self.methods
             ):
-                await task(scope, receive, send, scope["path_params"].pop(REST, ""))
+                await _serve(task, scope, receive, send, scope["path_params"].pop(REST, ""))
             else:
                 scope[_READ] = read = _AlreadyRead(receive)
                 await super().handle(scope, read.record, send)
+
+    class DescribingRoute(APIRoute):
+        only_describes = True
+
+        def matches(self, scope: Scope) -> tuple[Match, Scope]:
+            return Match.NONE, {}
 
     async def endpoint(response: Response) -> Response:
         return _TaskResponse(routed, response)
 
     options: dict[str, Any] = {"dependencies": dependencies, "name": task.name}
-    router.add_api_route(
-        with_rest(path), endpoint, methods=methods, include_in_schema=False, route_class_override=TaskRoute, **options
-    )
+    shown_path = route.path if route.path or router.prefix else "/"
+    options["route_class_override"] = AnsweringRoute
+    router.add_api_route(path or shown_path, endpoint, methods=methods, include_in_schema=False, **options)
     # The route above answers everything. OpenAPI wants one for each method, with the path's own parameters.
     operations = Operations(task)
-    if task._tokens:
+    if task.settings.token is not UNSET:
         options["dependencies"] = [*dependencies, Depends(HTTPBearer(auto_error=False))]
-    options["status_code"] = operations.status
-    shown_path = path if path or router.prefix else "/"
-    for method in WITH_BODY if operations.needs_body and not chosen else methods:
+    options |= {"status_code": operations.status, "route_class_override": DescribingRoute}
+    for method in WITH_BODY if operations.needs_body and not route.methods else methods:
         if method not in _UNDOCUMENTED:
-            described, operation = _with_path_parameters(endpoint, path), operations.operation(method)
+            described, operation = _with_path_parameters(endpoint, route.path), operations.operation(method)
             router.add_api_route(shown_path, described, methods=[method], openapi_extra=operation, **options)
 
 
@@ -158,10 +169,10 @@ class _AlreadyRead:
     def __init__(self, receive: Receive) -> None:
         self._receive = receive
         self._spool = Spool()
-        self._last: Any = None
+        self._last: Message | None = None
         self._is_recording = True
 
-    async def record(self) -> Any:
+    async def record(self) -> Message:
         message = await self._receive()
         if self._is_recording:
             self._spool.put(message.get("body", b""))
@@ -169,7 +180,7 @@ class _AlreadyRead:
         return message
 
     def replay_before(self, receive: Receive) -> Receive:
-        async def replay() -> Any:
+        async def replay() -> Message:
             if chunk := self._spool.take():
                 return {"type": "http.request", "body": chunk, "more_body": True}
             last, self._last = self._last, None
@@ -188,8 +199,8 @@ class _TaskResponse(Response):
         self.raw_headers = list(from_dependencies.raw_headers)
         self._routed = routed
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        async def send_with_headers(message: Any) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] += self.raw_headers
             await send(message)

@@ -1,13 +1,14 @@
 """Describe tasks in OpenAPI 3.1, from the schemas that their steps and annotations declare."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec import UNSET
+
 from ultra_asgi import jsonio
 from ultra_asgi.http.request import ADAPTER_FIELDS
-from ultra_asgi.serving.core import TaskCore
+from ultra_asgi.serving.lifecycle import Task
 
 Schema = dict[str, Any]
 
@@ -34,12 +35,12 @@ _PROBLEM = {
 class Operations:
     """What one task takes and gives. Path parameters are left to whoever knows the path."""
 
-    def __init__(self, task: TaskCore) -> None:
+    def __init__(self, task: Task) -> None:
         self._task = task
         self.description, inputs, output, status = task.pipeline.interface()
         self._inputs = [_standalone(each) for each in inputs]
         self._output = _standalone(output) if output else {}
-        self._is_triggered = "triggered" in (task.settings.type, task._implied.get("type"))
+        self._is_triggered = task.settings.type == "triggered"
         self.status = 200 if self._is_triggered else status
         self._is_bytes = task.settings.view == "binary" or task.settings.body == "raw"
         self._bodies = [] if self._is_triggered else list(_members(self._inputs, "content"))
@@ -85,12 +86,12 @@ class Operations:
                     yield {"name": name, "in": place, "required": any(are_required), "schema": schema}
 
 
-def document(tasks: Mapping[str, TaskCore], title: str = "ultra-asgi") -> Schema:
+def document(tasks: Mapping[str, Task], title: str = "ultra-asgi") -> Schema:
     """Describe the tasks that are served at these paths."""
     paths: dict[str, Schema] = {}
     for path, task in tasks.items():
         operations = Operations(task)
-        security: Schema = {"security": [{"bearer": []}]} if task._tokens else {}
+        security: Schema = {"security": [{"bearer": []}]} if task.settings.token is not UNSET else {}
         paths[path] = {
             method.lower(): {"summary": task.name, "operationId": f"{method.lower()}_{task.name}"}
             | operations.operation(method)
@@ -98,7 +99,7 @@ def document(tasks: Mapping[str, TaskCore], title: str = "ultra-asgi") -> Schema
             for method in (("POST",) if operations.needs_body else ("GET", "POST"))
         }
     described: Schema = {"openapi": "3.1.0", "info": {"title": title, "version": "1"}, "paths": paths}
-    if any(task._tokens for task in tasks.values()):
+    if any(task.settings.token is not UNSET for task in tasks.values()):
         described["components"] = {"securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}}
     return described
 
@@ -145,16 +146,18 @@ def _standalone(schema: Mapping[str, Any]) -> Any:
         reference = value.get("$ref")
         if not isinstance(reference, str) or reference in open_references or next(budget, None) is None:
             return result
-        target = written(_at(root, reference), (*open_references, reference))
+        target = written(resolve(root, reference), (*open_references, reference))
         return target | result if target.keys().isdisjoint(result) else {"allOf": [target, result]}
 
-    return written(root, ())
+    return written(root, ("#",))
 
 
-def _at(root: Schema, reference: str) -> Schema:
-    keys = [unquote(key).replace("~1", "/").replace("~0", "~") for key in reference.split("/")[1:]]
-    try:
-        found = reduce(lambda schema, key: schema[key], keys, root)
-    except (KeyError, TypeError):
-        return {}
-    return found if reference.startswith("#/") and isinstance(found, dict) else {}
+def resolve(root: Mapping[str, Any], reference: str) -> Schema:
+    """Give the schema that a `$ref` within `root` points to. One that points elsewhere allows anything."""
+    found: Any = root if reference.partition("/")[0] == "#" else None
+    for part in reference.split("/")[1:]:
+        if isinstance(found, list):
+            found = {str(position): each for position, each in enumerate(found)}
+        key = unquote(part).replace("~1", "/").replace("~0", "~")
+        found = found.get(key) if isinstance(found, Mapping) else None
+    return dict(found) if isinstance(found, Mapping) else {}

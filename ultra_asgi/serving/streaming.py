@@ -1,19 +1,24 @@
 """Send a response whose body is a stream."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import aclosing, suppress
-from time import monotonic
-from typing import Any, NoReturn
+from __future__ import annotations
 
-from ultra_asgi._runtime.coroutines import resume
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import aclosing
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from ultra_asgi._runtime.watch import begin
 from ultra_asgi.document import Binary, Context
 from ultra_asgi.errors import UltraError
+from ultra_asgi.http.problems import timed_out
 from ultra_asgi.http.response import BODILESS
 from ultra_asgi.serving.upload import ClientLeft
-from ultra_asgi.serving.watch import Watch
 
-Send = Callable[[Any], Awaitable[None]]
+if TYPE_CHECKING:
+    from asgiref.typing import ASGISendCallable
+
 Listen = Callable[[Callable[[BaseException], None]], Coroutine[Any, Any, None]]
 
 TURN_SECONDS = 0.002
@@ -26,22 +31,10 @@ class BrokenResponse(UltraError):
         super().__init__(f"request {request_id} failed after its response began; the ultra_asgi log has the cause")
 
 
-async def break_off(send: Send, error: BrokenResponse, _: Any) -> NoReturn:
-    """Stand in for `send` once a stream has failed, and raise `error` to the server.
-
-    Starlette's `BaseHTTPMiddleware`, which `@app.middleware` also is, ends the body itself before it passes an error
-    on. The one message after which it does not is `pathsend`, and a server that gets that in mid-body breaks off too.
-    """
-    if (task := asyncio.current_task()) and "BaseHTTPMiddleware" in task.get_name():
-        with suppress(Exception):
-            await send({"type": "http.response.pathsend", "path": ""})
-    raise error
-
-
 class Outflow:
     """The status goes with the first chunk, so a stream that fails before that still gets a problem document."""
 
-    def __init__(self, send: Send, context: Context, timeout: float) -> None:
+    def __init__(self, send: ASGISendCallable, context: Context, timeout: float) -> None:
         self.started = False
         self._ending = False
         self._send = send
@@ -52,19 +45,17 @@ class Outflow:
         start = {"type": "http.response.start", "status": status, "headers": headers}
         deadline = self._context.deadline = monotonic() + self._timeout
         sending = self._send_all(start, body, is_head or status in BODILESS)
-        try:
-            waiting_on = sending.send(None)
-        except StopIteration:
+        waiting = begin(sending, partial(timed_out, self._timeout), deadline, self._context)
+        if waiting is None:
             return
-        watch = Watch(self._timeout, deadline, self._context)
 
         def abort(cause: BaseException) -> None:
             if not self._ending:  # Servers also report a disconnect when the response is complete.
-                watch.abort(cause)
+                waiting.watch.abort(cause)
 
         listening = asyncio.create_task(listen(abort)) if listen else None
         try:
-            await watch.run(resume(sending, waiting_on))
+            await waiting.rest
         finally:
             if listening:
                 listening.cancel()
@@ -89,7 +80,7 @@ class Outflow:
             await self._put(start)
         await self._put({"type": "http.response.body", "body": b""})
 
-    async def _put(self, message: dict[str, Any]) -> None:
+    async def _put(self, message: Any) -> None:
         self.started = True
         try:
             await self._send(message)

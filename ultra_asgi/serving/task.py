@@ -1,11 +1,14 @@
 """The Ultra task: a request is a document, and the pipeline's first output answers it."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
 from ultra_asgi.engine.servable import Servable
-from ultra_asgi.serving.wsgi import WsgiTask
+from ultra_asgi.serving import asgi, wsgi
+from ultra_asgi.serving.lifecycle import Task
+from ultra_asgi.serving.routes import TaskRoute
+from ultra_asgi.serving.slots import Slots
 
 
 class Settings(TypedDict, total=False):
@@ -23,26 +26,43 @@ class Settings(TypedDict, total=False):
     params: Mapping[str, Any] | None
     echo_headers: Sequence[str]
     reply_early: bool
+    subpaths: bool | None
     query_params: Sequence[str]
     capture: bool | str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-class UltraTask(WsgiTask):
+class UltraTask(Task):
     """Serve a callable, a `Pipeline` or a `Feed`. The task is an ASGI app, and `task.wsgi` is the WSGI one.
 
     Keyword settings override those in a pipeline's `task:` block.
     """
 
+    # Bound as they are, since a method that called them would add a frame to every request.
+    # Each framework has its own types for ASGI, which fit no other's, so a host is promised none.
+    __call__: ClassVar[Callable[..., Awaitable[None]]] = asgi.serve
+    wsgi = wsgi.serve
+
     def __init__(self, pipeline: Servable | Callable[..., Any], **settings: Unpack[Settings]) -> None:
-        super().__init__(pipeline, **settings)
+        super().__init__(pipeline, settings)
+
+    @property
+    def _slots(self) -> Slots:
+        return self.slots
 
     def mount(
-        self, host: Any, path: str, *, dependencies: Sequence[Any] = (), methods: Collection[str] | None = None
+        self,
+        host: Any,
+        path: str,
+        *,
+        dependencies: Sequence[Any] = (),
+        methods: Collection[str] | None = None,
+        subpaths: bool | None = None,
     ) -> None:
-        """Answer at `path` and below it, in a Starlette or FastAPI app or router, and start and stop with that host.
+        """Answer at `path` in a Starlette or FastAPI app or router, and start and stop with that host.
 
+        A plain path also takes what is below it. One with parameters or `methods` does so only with `subpaths`.
         On FastAPI the host's dependencies apply, and `dependencies` too.
         """
         from ultra_asgi.serving.mounting import mount  # Starlette loads only where it is used.
 
-        mount(self, host, path, dependencies, methods)
+        mount(TaskRoute(self, path, methods, subpaths), host, dependencies)

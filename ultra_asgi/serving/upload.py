@@ -1,17 +1,20 @@
 """The one reader of an ASGI request's `receive`."""
 
+from __future__ import annotations
+
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ultra_asgi._runtime.spool import MEMORY, Spool
 from ultra_asgi.document import Context
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.body import Inflater, Meter, cut_short
 
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+if TYPE_CHECKING:
+    from asgiref.typing import ASGIReceiveCallable, ASGIReceiveEvent
 
 STALL_SECONDS = 0.05
 
@@ -21,7 +24,7 @@ class ClientLeft(HTTPError):
         super().__init__(400, cut_short().detail)
 
 
-async def read_whole(message: Mapping[str, Any], receive: Receive, meter: Meter) -> bytes:
+async def read_whole(message: ASGIReceiveEvent, receive: ASGIReceiveCallable, meter: Meter) -> bytes:
     """Join a body whose first message is `message`."""
     body = bytearray()
     while message["type"] == "http.request":
@@ -39,7 +42,9 @@ class Upload:
     Without a `meter`, the body has been read already.
     """
 
-    def __init__(self, receive: Receive, context: Context, timeout: float, meter: Meter | None = None) -> None:
+    def __init__(
+        self, receive: ASGIReceiveCallable, context: Context, timeout: float, meter: Meter | None = None
+    ) -> None:
         self._receive = receive
         self._context = context
         self._timeout = timeout

@@ -1,137 +1,152 @@
-"""A task as a WSGI app. Sync work stays in the server's thread; async work goes to the process's background loop."""
+"""Serve a task under WSGI. Sync work stays in the server's thread; async work goes to the process's background loop."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
-from functools import partial
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from contextvars import copy_context
+from queue import SimpleQueue
 from sys import modules
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ultra_asgi._runtime.threads import Leftover, leftovers, wait_for
+from ultra_asgi._runtime.threads import Leftover, background_loop, leftovers, wait_for, wake
+from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.document import Binary, Context, Document
-from ultra_asgi.http.body import CHUNK, Inflater, add_content, take_gzip
-from ultra_asgi.http.problems import phrase, timed_out
+from ultra_asgi.http.body import CHUNK, inflater_for
+from ultra_asgi.http.problems import phrase
 from ultra_asgi.http.response import BODILESS, Response
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
 from ultra_asgi.redaction import current_request
-from ultra_asgi.serving.asgi import FAILURES, AsgiTask, discard, has_binary_answer
-from ultra_asgi.serving.bridge import Bridge
+from ultra_asgi.serving.exchange import FAILURES, Exchange, Observation, discard, has_binary_answer
 from ultra_asgi.serving.functions import UNFINISHED, first_of
-from ultra_asgi.serving.streaming import BrokenResponse, Send
-from ultra_asgi.serving.watch import Watch
-from ultra_asgi.serving.wsgi_input import WsgiUpload, read_chunks, read_some
+from ultra_asgi.serving.lifecycle import Task
+from ultra_asgi.serving.runner import ArrivedFields
+from ultra_asgi.serving.streaming import BrokenResponse
+from ultra_asgi.serving.wsgi_input import WsgiUpload, read_chunks, read_rest, read_some
+
+if TYPE_CHECKING:
+    from wsgiref.types import StartResponse, WSGIEnvironment
 
 _STATUS_LINES = {status: f"{status} {phrase(status)}" for status in range(200, 600)}
 
+_running: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
 
-class WsgiTask(AsgiTask):
-    def wsgi(self, environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
-        if (self._captures or (TRACE_API in modules and tracer_provider())) and self._is_observable:
-            return (self._observer or self._new_observer()).wsgi(environ, start_response)
-        deadline = (began := monotonic()) + self._timeout
-        context = Context(self.params, deadline, environ) if self._needs_context else None
-        slots = None
-        body: Any
+
+def serve(
+    task: Task, environ: WSGIEnvironment, start_response: StartResponse, observation: Observation | None = None
+) -> Iterable[bytes]:
+    runner = task.wsgi_runner
+    if observation:
+        runner = observation.runner
+    elif (task.capturer or (TRACE_API in modules and tracer_provider())) and task.is_observed:
+        return _serve_observed(task, environ, start_response)
+    began = monotonic()
+    deadline = began + task.timeout
+    context = Context(task.params, deadline, environ) if runner.needs_context else None
+    outer_request = current_request.set(ArrivedFields(runner.read_whole, environ)) if runner.sees_credentials else None
+    slots = upload = None
+    body: Any = None
+    try:
+        fields = runner.read(environ)
+        length = task.admit(fields)
         try:
-            given: Any = self._reader.from_environ(environ)
-            current_request.set(dict(given))
-            if self._tokens:
-                self._tokens.admit(given)
-            length = self._lengths[given["content-length"]] if "content-length" in given else None
-            try:
-                self._slots.free.pop()
-            except IndexError:
-                if not self._slots.block(deadline):
-                    raise timed_out(self._timeout) from None
-            slots = self._slots
+            task.slots.free.pop()
+        except IndexError:
+            if not task.slots.block(deadline):
+                raise task.timed_out() from None
+        slots = task.slots
 
-            upload = None
-            if context and self._is_binary and not 0 < (length or 0) <= self._read_ahead:
-                inflater = Inflater(self._limit) if not self._is_raw and take_gzip(given) else None
-                upload = WsgiUpload(read_chunks(environ, length, self._limit, self._timeout), context, self._timeout)
-                given = Binary(given, upload.chunks(inflater))
-            else:
-                body = read_some(environ, length, self._timeout) if length and length <= CHUNK else b""
-                if len(body) != length:
-                    body = self._read_rest(body, environ, length, deadline)
-                if self._keeps_raw_body:
-                    self._keep_raw(given, body, context)
-                else:
-                    add_content(given, body, self._limit)
+        if context and runner.is_binary and not 0 < (length or 0) <= task.read_ahead:
+            upload = WsgiUpload(read_chunks(environ, length, task.body_limit, task.timeout), context, task.timeout)
+            chunks = upload.chunks(None if runner.is_raw else inflater_for(fields, task.body_limit))
+            output = runner.start(Binary(fields, chunks), None, context, environ, observation)
+        else:
+            content = read_some(environ, length, task.timeout) if length and length <= CHUNK else b""
+            if len(content) != length:
+                content = read_rest(content, environ, length, task.body_limit, task.timeout, deadline)
+            output = runner.start(fields, content, context, environ, observation)
+        if context:
+            deadline = context.deadline or deadline  # An upload's progress moves it.
+        if not runner.is_async and monotonic() > deadline:  # Nothing can interrupt the server's thread any sooner.
+            raise task.timed_out()
 
-            if self._mode == "async":
-                output: Any = self._run(given, context)
-            else:
-                try:
-                    output = self._call(given, context) if self._takes_context else self._call(given)
-                except Exception:
-                    if not self._rerun:
-                        raise
-                    output = self._run_on_whole(self._whole_reader.from_environ(environ), given, context)
-                # Nothing can interrupt the server's thread, so a late answer is found out here.
-                if monotonic() > (context.deadline or deadline if context else deadline):
-                    raise timed_out(self._timeout)
-
-            if upload is None and (type(output) is dict or type(output) not in UNFINISHED):
-                status, headers, body = self._wsgi_responder.respond(output, environ)
-                is_whole = type(body) is bytes
-            else:
-                is_whole = False
-            if not is_whole:
-                context, slots = context or Context(deadline=deadline), None
-                status, headers, body = _Exchange(self, environ, context, upload).answer(output)
-        except FAILURES as error:
-            if has_binary_answer(error):
-                wait_for(self._read_answer(error))
-            status, headers, body = self._fail(error, context, self._wsgi_responder, environ)
-        finally:
-            if slots:
-                slots.release()
+        if upload is None and type(output) not in UNFINISHED:
+            status, headers, body = runner.respond(output, environ)
         if type(body) is not bytes:
-            return body.begin(start_response, status, headers, began)  # type: ignore[no-any-return]
-        if self._tally:
-            self._tally.request(status, monotonic() - began)
-        start_response(_STATUS_LINES[status], headers)
-        return [b"" if environ["REQUEST_METHOD"] == "HEAD" else body]
+            context, slots = context or Context(deadline=deadline), None
+            rest = _Rest(Exchange(task, runner, environ, context, observation), upload)
+            status, headers, body = rest.answer(output)
+    except FAILURES as error:
+        exchange = Exchange(task, runner, environ, context or Context(), observation)
+        if has_binary_answer(error):
+            wait_for(exchange.read_answer(error))
+        status, headers, body = exchange.fail(error)
+    finally:
+        if slots:
+            slots.release()
+        if outer_request:
+            current_request.reset(outer_request)
+    if type(body) is not bytes:
+        return rest.begin(start_response, status, headers, began)
+    if task.tally:
+        task.tally.request(status, monotonic() - began)
+    start_response(_STATUS_LINES[status], headers)
+    return [b"" if environ["REQUEST_METHOD"] == "HEAD" else body]
 
-    def _read_rest(self, start: bytes, environ: dict[str, Any], length: int | None, deadline: float) -> bytes:
-        chunks = [start]
-        for chunk in read_chunks(environ, length and length - len(start), self._limit, self._timeout, 16 * CHUNK):
-            chunks.append(chunk)
-            if monotonic() > deadline:
-                raise timed_out(self._timeout)
-        return b"".join(chunks)
+
+def _serve_observed(task: Task, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    observation = Observation(task, task.wsgi_runner, ArrivedFields(task.wsgi_runner.read_whole, environ), environ)
+    recording = observation.recording
+
+    def start_observed(status: str, headers: list[tuple[str, str]], _: Any = None) -> Any:
+        observation.answers(int(status[:3]))
+        if recording:
+            recording.keep_before_answer_blocking()
+        return start_response(status, headers)
+
+    body = None
+    try:
+        with observation.current():
+            body = serve(task, recording.of_wsgi(environ) if recording else environ, start_observed, observation)
+            return body
+    finally:
+        if not isinstance(body, _Rest):  # A stream ends the observation when it closes.
+            observation.end()
 
 
-class _Exchange:
-    """The rest of a request that needs the loop or has a stream. It owns the slot, until the server calls `close`."""
+class _Rest:
+    """The rest of a request that needs the loop or has a stream. It owns the slot, until the server calls `close`.
 
-    def __init__(self, task: WsgiTask, environ: dict[str, Any], context: Context, upload: WsgiUpload | None) -> None:
-        self._task = task
-        self._environ = environ
-        self._context = context
+    The server reads a stream after `serve` has returned, so all of this runs in a copy of the request's context.
+    """
+
+    def __init__(self, exchange: Exchange, upload: WsgiUpload | None) -> None:
+        self._exchange = exchange
         self._upload = upload
+        self._within = copy_context().run
         self._left: list[Leftover] = []
-        self._bridge: Bridge | None = None
-        self._chunks: Generator[bytes, None, None] | None = None
+        self._chunks: Iterator[bytes] = iter(())
         self._first = b""
-        self._closed = False
         self._status = 0
+        self._closing = ExitStack()
+        self._closing.callback(self._release)
 
-    def answer(self, output: Document) -> tuple[int, Any, "bytes | _Exchange"]:
+    def answer(self, output: Document) -> tuple[int, Any, bytes | None]:
+        """Give the response. Where its body is `None`, it streams from this object."""
         try:
-            status, headers, body = self._respond(output)
-            if self._upload and (self._task.settings.reply_early or not isinstance(body, bytes) or len(body) > CHUNK):
+            status, headers, body = self._within(self._respond, output)
+            if self._upload and (self._exchange.task.settings.reply_early or body is None or len(body) > CHUNK):
                 self._upload.spool_rest()
         except BaseException:
             self.close()
             raise
-        if isinstance(body, bytes):
+        if body is not None:
             self.close()
-            return status, headers, body
-        return status, headers, self
+        return status, headers, body
 
-    def begin(self, start_response: Callable[..., Any], status: int, headers: Any, began: float) -> "_Exchange":
+    def begin(self, start_response: StartResponse, status: int, headers: Any, began: float) -> _Rest:
         self._status, self._began = status, began
         try:
             start_response(_STATUS_LINES[status], headers)
@@ -143,74 +158,124 @@ class _Exchange:
     def __iter__(self) -> Iterator[bytes]:
         try:
             yield self._first
-            yield from self._chunks or ()
+            yield from iter(lambda: self._within(next, self._chunks, None), None)
         except FAILURES as error:
             self._status = 500
-            if isinstance(error, BrokenResponse):
-                raise
-            raise BrokenResponse(self._task._log_failure(error, self._context)) from None
+            if not isinstance(error, BrokenResponse):
+                self._exchange.log_failure(error)
+            raise BrokenResponse(self._exchange.context.request_id) from None
         finally:
             self.close()
 
     def close(self) -> None:
-        if self._closed:
-            return
-        self._closed = True
-        try:
-            if self._chunks:
-                self._chunks.close()
-            if self._bridge:
-                self._bridge.stop()
-        finally:
-            if self._upload:
-                self._upload.close(still_read=bool(self._left))
-            self._task._slots.release_after(self._left)
-            if self._status and self._task._tally:
-                self._task._tally.request(self._status, monotonic() - self._began)
+        self._within(self._closing.close)
 
-    def _respond(self, output: Document) -> tuple[int, Any, Any]:
-        body: Any
+    def _release(self) -> None:
+        task, observation = self._exchange.task, self._exchange.observation
+        if self._upload:
+            self._upload.close(still_read=bool(self._left))
+        task.slots.release_after(self._left)
+        if self._status and task.tally:
+            task.tally.request(self._status, monotonic() - self._began)
+        if self._status and observation:
+            observation.end()
+
+    def _respond(self, output: Document) -> tuple[int, Any, bytes | None]:
+        environ = self._exchange.source
         if type(output) not in UNFINISHED:
-            status, headers, body = self._task._wsgi_responder.respond(output, self._environ)
+            status, headers, body = self._exchange.runner.respond(output, environ)
             if isinstance(body, bytes):
                 return status, headers, body
             if isinstance(body.body, Iterable):
-                self._chunks = self._in_time(body)
-                self._first = next(self._chunks, b"")
-                if status in BODILESS or self._environ["REQUEST_METHOD"] == "HEAD":
-                    self._chunks.close()
+                chunks = self._chunks = self._closing.enter_context(closing(self._in_time(body)))
+                self._first = next(chunks, b"")
+                if status in BODILESS or environ["REQUEST_METHOD"] == "HEAD":
+                    chunks.close()
                     self._first = b""
-                return status, headers, self._chunks
-        self._bridge = Bridge(partial(self._respond_on_loop, output))
-        status, headers, body = self._bridge.response()
-        if not isinstance(body, bytes):
-            self._chunks = body
-            self._first = next(body)
-        return status, headers, body
+                return status, headers, None
+        bridge = self._closing.enter_context(closing(_Bridge(self._exchange, output, self._left)))
+        message = bridge.take()
+        if isinstance(message, tuple):
+            return message
+        self._chunks = bridge.chunks()
+        self._first = next(self._chunks)
+        return message["status"], message["headers"], None
 
     def _in_time(self, body: Binary) -> Generator[bytes, None, None]:
-        timeout = self._task._timeout
-        self._context.deadline = monotonic() + timeout
+        task, context = self._exchange.task, self._exchange.context
+        context.deadline = monotonic() + task.timeout
         with closing(iter(body)) as chunks:
             for chunk in chunks:
-                if self._context.remaining == 0:
-                    raise timed_out(timeout)
+                if context.remaining == 0:
+                    raise task.timed_out()
                 if chunk:
                     yield chunk
-                    self._context.deadline = monotonic() + timeout
+                    context.deadline = monotonic() + task.timeout
 
-    async def _respond_on_loop(self, output: Document, send: Send) -> Response | None:
-        task, context = self._task, self._context
-        leftovers.set(self._left)
-        if type(output) in UNFINISHED:
-            output = await Watch(task._timeout, context.deadline or 0, context).run(first_of(output))
+
+class _Bridge:
+    """Finishes an output on the background loop, in one asyncio task, and carries its response to the server's thread.
+
+    It passes on ASGI messages while a stream goes on. Last comes a whole response, an error, or `None` after a stream.
+    """
+
+    def __init__(self, exchange: Exchange, output: Document, left: list[Leftover]) -> None:
+        self._exchange = exchange
+        self._messages: SimpleQueue[Any] = SimpleQueue()
+        self._written: asyncio.Future[None] | None = None
+        self._loop = background_loop()
+        self._ended = False
+        self._loop.call_soon_threadsafe(self._start, output, left)
+
+    def take(self) -> Any:
+        message = self._messages.get()
+        self._ended = not isinstance(message, dict)
+        if isinstance(message, BaseException):
+            raise message
+        return message
+
+    def chunks(self) -> Iterator[bytes]:
+        for message in iter(self.take, None):
+            yield message["body"]
+            if "written" in message:
+                wake(message["written"])
+
+    def close(self) -> None:
+        """Cancel the coroutine if it still runs, and wait until it has cleaned up."""
+        if not self._ended:
+            self._loop.call_soon_threadsafe(self._task.cancel)
+        while not self._ended:
+            self._ended = not isinstance(self._messages.get(), dict)
+
+    def _start(self, output: Document, left: list[Leftover]) -> None:
+        leftovers.set(left)
+        self._task = self._loop.create_task(self._run(output))
+        _running.add(self._task)
+        self._task.add_done_callback(_running.discard)
+
+    async def _run(self, output: Document) -> None:
         try:
-            response = task._wsgi_responder.respond(output, self._environ)
+            self._messages.put(await self._respond(output))
+        except BaseException as error:
+            self._messages.put(error)
+
+    async def _respond(self, output: Document) -> Response | BrokenResponse | None:
+        task, runner, environ, context, _ = self._exchange
+        if type(output) in UNFINISHED:
+            output = await Watch(task.timed_out, context.deadline or 0, context).run(first_of(output))
+        try:
+            response = runner.respond(output, environ)
         except Exception:
             await discard(output)
             raise
         if isinstance(response[2], bytes):
             return response
-        if broken := await task._stream(response, self._environ["REQUEST_METHOD"], send, context, None):
-            raise broken
-        return None
+        return await self._exchange.stream(response, environ["REQUEST_METHOD"], self._send, None)
+
+    async def _send(self, message: Any) -> None:
+        """Keep one chunk ahead of the server."""
+        if self._written is not None:
+            await self._written
+        if message.get("more_body"):
+            self._written = message["written"] = self._loop.create_future()
+        self._messages.put(message)

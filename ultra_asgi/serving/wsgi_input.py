@@ -52,6 +52,18 @@ def read_chunks(
     meter.end()
 
 
+def read_rest(
+    start: bytes, environ: Mapping[str, Any], length: int | None, limit: int, timeout: float, deadline: float
+) -> bytes:
+    """Join a body that begins with `start`."""
+    chunks = [start]
+    for chunk in read_chunks(environ, length and length - len(start), limit, timeout, 16 * CHUNK):
+        chunks.append(chunk)
+        if monotonic() > deadline:
+            raise timed_out(timeout)
+    return b"".join(chunks)
+
+
 class WsgiUpload:
     """Gives a body to the pipeline as it asks, in whichever thread that is."""
 

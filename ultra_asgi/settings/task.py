@@ -42,6 +42,7 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     params: Annotated[dict[str, Any] | None, Meta(description="Values for the pipeline's params.")] = None
     echo_headers: Annotated[tuple[str, ...], Meta(description="Request headers that pass-through sends back.")] = ()
     reply_early: Annotated[bool, Meta(description="Answer with the first output and let the rest finish.")] = False
+    subpaths: Annotated[bool | None, Meta(description="Also answer below the task's path; a plain path does.")] = None
     query_params: Annotated[tuple[str, ...], Meta(description="Params that a Triggered task's query may fill.")] = ()
     capture: Annotated[
         bool | str | CaptureSettings | None,

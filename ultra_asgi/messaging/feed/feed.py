@@ -22,8 +22,6 @@ from ultra_asgi.settings.variables import expand_variables
 if TYPE_CHECKING:
     from ultra_asgi.messaging.feed.front import Front
 
-logger = logging.getLogger("ultra_asgi")
-
 REOPEN_SECONDS = 0.25
 
 
@@ -88,14 +86,14 @@ class Feed(Relay):
         except BrokerError as error:
             self._failure = (monotonic(), error)
             if error.args != failure.args:
-                logger.error("feed %s: %s", self.name, error)
+                self.secrets.log(logging.ERROR, f"feed {self.name}: {error}")
             raise
 
 
 def front_for(task: UltraTask, url: str, params: Collection[str], redeliver: bool) -> UltraTask:
     """Make the front that stands for `task`. Of its params, only those that are named replace the workers' own."""
     own, usual = task.settings, TaskSettings()
-    settings: dict[str, Any] = {name: getattr(own, name) for name in ("token", "max_body")}
+    settings: dict[str, Any] = {name: getattr(own, name) for name in ("token", "max_body", "subpaths")}
     if chosen := {name: task.params[name] for name in params if name in task.params}:
         settings["params"] = chosen
     if own.max_in_flight > usual.max_in_flight or own.max_queued > usual.max_queued:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -10,21 +11,21 @@ import msgspec
 
 from ultra_asgi import jsonio
 from ultra_asgi._runtime.resources import Resource
+from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.connectors.brokers.contract import BrokerError
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.http.problems import OVERLOADED, unavailable
+from ultra_asgi.http.problems import OVERLOADED, timed_out, unavailable
 from ultra_asgi.messaging.feed.call import Call
 from ultra_asgi.messaging.feed.frames import Present, Request, pack_path_params
 from ultra_asgi.messaging.feed.front import UNREACHABLE, Front
 from ultra_asgi.messaging.feed.tape import Tape
 from ultra_asgi.observe.hooks import trace_headers
-from ultra_asgi.serving.watch import Watch
 from ultra_asgi.settings.task import TaskSettings
 
 REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
 
-_FRONTS_OWN = frozenset({"name", "max_in_flight", "max_queued"})
+_FRONTS_OWN = frozenset({"name", "max_in_flight", "max_queued", "subpaths"})
 _NOT_JSON = (bytes, bytearray, date, datetime, time, timedelta, Decimal, UUID)
 
 
@@ -61,7 +62,7 @@ class Relaying:
             self._follow(front)
         if timeout != self._timeout:  # The task is watching this request by the old timeout.
             context.deadline = deadline = (context.deadline or 0) + self._timeout - timeout
-            return await Watch(self._timeout, deadline, context).run(self.answer(given, context))
+            return await Watch(partial(timed_out, self._timeout), deadline, context).run(self.answer(given, context))
         body: bytes | None
         if isinstance(given, Binary):
             fields, chunks = given.header, self._chunks(given, context)

@@ -1,16 +1,17 @@
 """A timeout that costs nothing until a run really waits.
 
-The caller takes the run's first step itself. Most runs end there. One that waits goes on under a
-`Watch`, in the same asyncio task, so cancel scopes and context variables behave as under a plain `await`.
+`begin` takes a run's first step by hand. Most runs end there. One that waits goes on under a `Watch`, in the same
+asyncio task, so cancel scopes and context variables behave as under a plain `await`.
+
+`asyncio.timeout` sets and cancels a timer for every run, which costs GAIN.
 """
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Coroutine
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from ultra_asgi.document import Context
-from ultra_asgi.http.problems import timed_out
+from ultra_asgi._runtime.coroutines import resume
 
 T = TypeVar("T")
 
@@ -18,17 +19,23 @@ CLEAN_UP_SECONDS = 1.0
 """A run that goes on for this long after its cancellation, as behind a bare `except`, is cancelled again."""
 
 
+class Progress(Protocol):
+    @property
+    def remaining(self) -> float | None:
+        """Seconds until a deadline that moves as the run makes progress."""
+
+
 class Watch:
-    """Cancels a run at `deadline`, or at its context's deadline where progress has moved that."""
+    """Cancels a run at `deadline`, or later where `progress` has moved that. The run then raises `timed_out()`."""
 
-    __slots__ = ("_cause", "_context", "_seconds", "_task", "_timer")
+    __slots__ = ("_cause", "_progress", "_task", "_timed_out", "_timer")
 
-    def __init__(self, seconds: float, deadline: float, context: Context | None) -> None:
+    def __init__(self, timed_out: Callable[[], Exception], deadline: float, progress: Progress | None = None) -> None:
         loop = asyncio.get_running_loop()
         self._task: Any = asyncio.current_task(loop)
         self._timer = loop.call_later(deadline - monotonic(), self._check)
-        self._seconds = seconds
-        self._context = context
+        self._timed_out = timed_out
+        self._progress = progress
         self._cause: BaseException | None = None
 
     def abort(self, cause: BaseException) -> None:
@@ -45,10 +52,11 @@ class Watch:
         self._timer = asyncio.get_running_loop().call_later(CLEAN_UP_SECONDS, self._cancel, True)
 
     def _check(self) -> None:
-        if self._context and (remaining := self._context.remaining):
+        remaining = self._progress.remaining if self._progress else None
+        if remaining:
             self._timer = asyncio.get_running_loop().call_later(remaining, self._check)
         else:
-            self.abort(timed_out(self._seconds))
+            self.abort(self._timed_out())
 
     async def run(self, work: Awaitable[T]) -> T:
         task = self._task
@@ -66,3 +74,18 @@ class Watch:
             task.uncancel()
             raise self._cause
         return result
+
+
+class Watched(NamedTuple):
+    watch: Watch
+    rest: Awaitable[None]
+
+
+def begin(
+    run: Coroutine[Any, Any, None], timed_out: Callable[[], Exception], deadline: float, progress: Progress | None
+) -> Watched | None:
+    """Run until the first wait. If there is one, give a watch, and the rest of the run to await at once."""
+    for waiting_on in run.__await__():  # Unlike `send`, a loop ends without the cost of a `StopIteration`.
+        watch = Watch(timed_out, deadline, progress)
+        return Watched(watch, watch.run(resume(run, waiting_on)))
+    return None

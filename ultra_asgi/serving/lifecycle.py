@@ -1,0 +1,181 @@
+"""What a task is under any protocol: its settings, limits and counts, from start-up to shutdown.
+
+A request passes through, in order:
+
+1. `Task.admit`, whose guards may refuse it before it takes a slot or its body is read;
+2. a slot, which it holds until its run, and all that the run left behind, has ended;
+3. `Runner.start`, which completes its document and calls the pipeline;
+4. `Runner.respond`, or `Exchange` where it fails or streams.
+
+`asgi.py` and `wsgi.py` only wait and move bytes between those.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import UNSET, structs
+
+from ultra_asgi._runtime.threads import MIN_DRAIN_SECONDS
+from ultra_asgi.engine.servable import Handler, Relay, Servable
+from ultra_asgi.errors import DefinitionError, HTTPError, suggest
+from ultra_asgi.http.body import DeclaredLengths
+from ultra_asgi.http.problems import timed_out
+from ultra_asgi.http.tokens import Tokens
+from ultra_asgi.observe import counts
+from ultra_asgi.redaction import Secrets
+from ultra_asgi.serving.functions import FunctionPipeline
+from ultra_asgi.serving.listing import all_outputs
+from ultra_asgi.serving.runner import ASGI, WSGI, Fields, Runner, Transport
+from ultra_asgi.serving.slots import Slots
+from ultra_asgi.settings.task import CaptureSettings, task_settings
+
+if TYPE_CHECKING:
+    from ultra_asgi.serving.capturing import Capturer
+
+logger = logging.getLogger("ultra_asgi")
+
+Guard = Callable[[Fields], None]
+"""Refuses a request with an `HTTPError`, or lets it in. It may change the request's fields."""
+
+
+class Stats(NamedTuple):
+    in_flight: int
+    queued: int
+    dropped_outputs: int
+
+
+class Task:
+    is_observed = True
+    """Whether its requests are counted and traced."""
+    asgi_transport = ASGI
+
+    def __init__(self, pipeline: Servable | Callable[..., Any], given: Mapping[str, Any]) -> None:
+        self.pipeline = pipeline if isinstance(pipeline, Servable) else FunctionPipeline(pipeline)
+        self._secrets = Secrets()  # Its tokens are not the pipeline's, which other tasks may share.
+        # A file's `type` only tells `task_for` which task to make.
+        self.settings = task_settings({**self.pipeline.task_settings, "type": "ultra", **given}, self._secrets)
+        self.name = self.settings.name or self.pipeline.name
+        self.params = {**self.pipeline.params, **(self.settings.params or {})}
+        for name in self.params.keys() - self.pipeline.params.keys():
+            if not self.pipeline.could_read(name):
+                advice = suggest(name, self.pipeline.params) or "; declare it under `params`, or take a `context`"
+                raise DefinitionError(f'params: no step reads a param "{name}"{advice}')
+        self.slots = Slots(self.settings.max_in_flight, self.settings.max_queued)
+        self.timeout = self.settings.timeout
+        self.body_limit = self.settings.body_limit
+        self.read_ahead = 0
+        """The size up to which a binary request's body is read before its run."""
+        self.guards: list[Guard] = [] if self.settings.token is UNSET else [Tokens(self.settings.token).admit]
+        self.tally: counts.Tally | None = None
+        self.capturer = self._new_capturer(is_from_file="capture" not in given)
+        self._lengths = DeclaredLengths(self.body_limit)
+        self._dropped_outputs = 0
+        if isinstance(self.pipeline, Relay):
+            chosen = {name: getattr(self.settings, name) for name in given}
+            self._plain = self.pipeline.relay(chosen, self._adopt, self._count_dropped)
+        else:
+            self._plain = self._new_handler(self.pipeline)
+        self._use(self._plain)
+        if self.is_observed:
+            counts.count_when_asked(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def stats(self) -> Stats:
+        return Stats(self.slots.in_flight, self.slots.queued, self._dropped_outputs)
+
+    async def open(self) -> None:
+        """Open the pipeline's resources now, instead of at their first use."""
+        await self.pipeline.open()
+        if self.capturer:
+            self.capturer.folder.watch_ages()
+
+    async def aclose(self) -> None:
+        """Let the requests in flight end, then close the pipeline's resources."""
+        deadline = monotonic() + max(self.timeout, MIN_DRAIN_SECONDS)
+        while self.slots.in_flight and monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        if self.slots.in_flight:
+            logger.warning("task %s closes with %d requests unfinished", self.name, self.slots.in_flight)
+        await self.pipeline.aclose()
+
+    def admit(self, fields: Fields) -> int | None:
+        """Refuse a request by its head alone, or give the length that it declares for its body."""
+        for guard in self.guards:
+            guard(fields)
+        return self._lengths[fields["content-length"]] if "content-length" in fields else None
+
+    def timed_out(self) -> HTTPError:
+        return timed_out(self.timeout)
+
+    def secrets(self, request: Mapping[str, Any] | None = None) -> Secrets:
+        """Give all that must not show: the pipeline's secrets, the task's own, and those of `request`."""
+        secrets = self.pipeline.secrets.with_request(request)
+        secrets.texts |= self._secrets.texts
+        return secrets
+
+    def start_counting(self) -> None:
+        self.tally = counts.tally_for(self.name, self.slots)
+        self.tally.add("dropped_outputs", count=0)
+        self._use(self._plain._replace(call=self._observed_handler(traced=False).call))
+
+    def traced_runner(self, transport: Transport) -> Runner:
+        """Give the runner whose steps make spans. It reads every field, since a rerun would repeat the spans."""
+        if transport not in self._traced:
+            handler = self._observed_handler(traced=True)._replace(reads=None)
+            self._traced[transport] = self._new_runner(transport, handler)
+        return self._traced[transport]
+
+    def _use(self, handler: Handler) -> None:
+        self.asgi_runner = self._new_runner(self.asgi_transport, handler)
+        self.wsgi_runner = self._new_runner(WSGI, handler)
+        self._traced: dict[Transport, Runner] = {}
+
+    def _new_runner(self, transport: Transport, handler: Handler) -> Runner:
+        settings = self.settings
+        if isinstance(self.pipeline, Relay):  # The settings for the body are for its workers to apply.
+            settings = structs.replace(settings, view="binary", body="raw", max_body=self.body_limit)
+        return Runner(self.name, settings, transport, handler, rerun=self._plain.call)
+
+    def _new_handler(self, pipeline: Servable) -> Handler:
+        if self.settings.type == "triggered":
+            handler = all_outputs(pipeline, self.params, self.settings)
+        else:
+            handler = pipeline.first_output(self.params, self.settings.reply_early, self._count_dropped)
+        return handler._replace(needs_raw_body=pipeline.needs_raw_body)
+
+    def _observed_handler(self, traced: bool) -> Handler:
+        if isinstance(self.pipeline, Relay):  # Its steps run elsewhere, and are observed there.
+            return self._plain
+        on_error = partial(self.tally.add, "step_errors") if self.tally else None
+        return self._new_handler(self.pipeline.observed(on_error, traced))
+
+    def _new_capturer(self, is_from_file: bool) -> Capturer | None:
+        """A file's folder for captures is relative to that file, and a keyword's to the working folder."""
+        capture = self.settings.capture
+        if not isinstance(capture, CaptureSettings):
+            return None
+        from ultra_asgi.serving.capturing import Capturer  # It loads the cryptography.
+
+        if capture.folder:
+            base = os.path.dirname(self.pipeline.file) if is_from_file else ""
+            capture = structs.replace(capture, folder=os.path.abspath(os.path.join(base, capture.folder)))
+            self.settings = structs.replace(self.settings, capture=capture)
+        return Capturer(self, self.name, self.pipeline, self.params, self.settings, capture, self.secrets)
+
+    def _adopt(self, timeout: float, read_ahead: int) -> None:
+        self.timeout, self.read_ahead = timeout, read_ahead
+
+    def _count_dropped(self, outputs: int) -> None:
+        self._dropped_outputs += outputs
+        if self.tally:
+            self.tally.add("dropped_outputs", count=outputs)
