@@ -219,6 +219,20 @@ TASKS = {
 }
 
 
+STACKS = [
+    "waiting",
+    "dropping",
+    "gzip",
+    "waiting-base",
+    "base-waiting",
+    "dropping-base",
+    "base-dropping",
+    "waiting-base-waiting-base",
+    "gzip-waiting-base",
+    "waiting-base-gzip-base",
+]
+
+
 def starlette_host():
     from starlette.applications import Starlette
     from starlette.responses import PlainTextResponse
@@ -261,6 +275,39 @@ def fastapi_with_middleware():
     app.add_middleware(GZipMiddleware)
     app.middleware("http")(pass_on)
     return app
+
+
+def stacks_of_middleware():
+    """Serve one stream behind each stack, whose name lists its layers from the inside out."""
+    from starlette.applications import Starlette
+    from starlette.middleware.base import BaseHTTPMiddleware
+    from starlette.middleware.gzip import GZipMiddleware
+    from starlette.routing import Mount
+
+    def base(app):
+        return BaseHTTPMiddleware(app, lambda request, call_next: call_next(request))
+
+    def waiting(app):
+        return lambda scope, receive, send: asyncio.wait_for(asyncio.ensure_future(app(scope, receive, send)), 30)
+
+    def dropping(app):
+        async def layer(scope, receive, send):
+            async def send_known(message):
+                if message["type"] in ("http.response.start", "http.response.body"):
+                    await send(message)
+
+            await app(scope, receive, send_known)
+
+        return layer
+
+    layers = {"base": base, "waiting": waiting, "dropping": dropping, "gzip": GZipMiddleware}
+    mounts = []
+    for stack in STACKS:
+        app = TASKS["/stream"]
+        for name in stack.split("-"):
+            app = layers[name](app)
+        mounts.append(Mount(f"/{stack}", app))
+    return Starlette(routes=mounts)
 
 
 def _set_up_django():

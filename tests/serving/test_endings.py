@@ -8,6 +8,7 @@ import httpx
 import pytest
 from starlette.middleware.base import BaseHTTPMiddleware
 
+from tests.serving.apps import STACKS
 from tests.serving.direct import asgi, wsgi
 from tests.serving.hosts import served
 from ultra_asgi import Binary, HTTPError, Pipeline, UltraTask, connect
@@ -27,6 +28,24 @@ def test_middleware_does_not_make_a_broken_stream_whole(server):
             with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
                 client.get("/stream", params={"do": ["a", "0.05", "fail"]})
         assert client.get("/report").json()["in_flight"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("server", ["uvicorn", "granian", "hypercorn"])
+def test_no_stack_of_middleware_makes_a_broken_stream_whole(server):
+    def is_taken_as_whole(stack, encoding, last):
+        try:
+            response = client.get(
+                f"/{stack}/", params={"do": ["a", "0.05", last]}, headers={"accept-encoding": encoding}
+            )
+        except (httpx.RemoteProtocolError, httpx.ReadError):
+            return False
+        return response.status_code == 200
+
+    cases = [(stack, encoding) for stack in STACKS for encoding in ("gzip", "identity")]
+    with served(server, "tests.serving.apps:stacks_of_middleware") as client:
+        assert [case for case in cases if not is_taken_as_whole(*case, "b")] == []
+        assert [case for case in cases if is_taken_as_whole(*case, "fail")] == []
 
 
 async def test_a_client_that_stops_reading_behind_middleware_frees_its_slot():

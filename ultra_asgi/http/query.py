@@ -1,5 +1,6 @@
 """Query strings and forms, by the WHATWG rules."""
 
+from codecs import unicode_escape_decode
 from urllib.parse import unquote_to_bytes
 
 
@@ -25,4 +26,9 @@ def parse_query(query: str) -> dict[str, list[str]]:
 def _unescape(text: str) -> str:
     if "%" not in text and text.isascii():
         return text
-    return unquote_to_bytes(text.encode("latin-1")).decode("utf-8", "replace")
+    escapes = text.replace("\\", "%5C").replace("%", "\\x").encode("latin-1")
+    try:  # This codec is written in C, and `unquote_to_bytes` is not.
+        data = unicode_escape_decode(escapes)[0].encode("latin-1")
+    except UnicodeDecodeError:  # A "%" that begins no escape stays as it is.
+        data = unquote_to_bytes(text.encode("latin-1"))
+    return data.decode("utf-8", "replace")

@@ -7,11 +7,12 @@ from typing import Any
 from ultra_asgi.http.memo import remember
 from ultra_asgi.http.paths import requote, route_path, wsgi_text
 from ultra_asgi.http.query import parse_query
+from ultra_asgi.redaction import CREDENTIALS
 
 ADDRESS_FIELDS = frozenset({"server_ip", "server_port", "client_ip", "client_port"})
 ADAPTER_FIELDS = ADDRESS_FIELDS | {"uri", "method", "query", "task_name", "path_info", "path_params"}
 _RESERVED = ADAPTER_FIELDS | {"content", "status"}
-_READ_BY_ADAPTER = frozenset({"authorization", "content-encoding", "content-length", "content-type"})
+_READ_BY_ADAPTER = CREDENTIALS | {"content-encoding", "content-length", "content-type"}
 _UNPREFIXED = ("CONTENT_TYPE", "CONTENT_LENGTH")
 _UNKNOWN = (None, None)
 _MAX_SHAPE = 2000

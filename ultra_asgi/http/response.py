@@ -34,7 +34,8 @@ class Responder:
         self._plain_names: dict[str, Any] = {}  # Fields that are known to be ordinary headers.
         self._lengths: dict[int, tuple[Any, Any]] = {}
 
-    def respond(self, output: Any, source: Any) -> Response:
+    def respond(self, output: Any, source: Any, has_credentials: bool = True) -> Response:
+        """Where the request is known to have no credentials, the JSON is not searched for them."""
         if type(output) is not dict:
             if output is None:
                 raise HTTPError(504, "the pipeline ended without an output")
@@ -44,7 +45,7 @@ class Responder:
                 return self.respond(dict(output), source)
             output = {"content": output}
         elif "content" not in output:
-            body = self._to_json(output, source)
+            body = self._to_json(output, source) if has_credentials else encode(output)
             return 200, [self._json, self._nosniff, self._lengths.get(len(body)) or self._length(len(body))], body
 
         content = output["content"]
@@ -68,7 +69,7 @@ class Responder:
         if status in BODILESS:
             return status, headers[1:], content if isinstance(content, Binary) else b""
         if content_type is None and type(content) is dict:
-            body = self._to_json(content, source)
+            body = self._to_json(content, source) if has_credentials else encode(content)
         else:
             content, content_type = self._body(content, content_type, source)
             headers[0] = self._line("content-type", content_type)

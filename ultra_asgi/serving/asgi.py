@@ -48,12 +48,15 @@ async def serve(
     deadline = began + task.timeout
     status = ABANDONED
     context = runner.new_context(task.params, deadline, scope) if runner.needs_context else None
-    outer_request = current_request.set(ArrivedFields(runner.read_whole, scope)) if runner.sees_credentials else None
-    slots = upload = broken = None
+    outer_request = slots = upload = broken = None
     outputs: list[Document] = []  # Catching a coroutine's return value costs more than this list.
     left: list[Leftover] | None = None
     try:
         fields = runner.read(scope, path_info)
+        has_credentials = "authorization" in fields or "cookie" in fields or "proxy-authorization" in fields
+        if runner.sees_credentials:
+            arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, scope)
+            outer_request = current_request.set(arrived)
         length = task.admit(fields) or 0
         try:
             task.slots.free.pop()
@@ -71,7 +74,7 @@ async def serve(
         if waiting := begin(running, task.timed_out, deadline, context):
             await waiting.rest
 
-        status, headers, body = runner.respond(outputs[0], scope)
+        status, headers, body = runner.responder.respond(outputs[0], scope, has_credentials)
         if type(body) is not bytes:
             if left is None:
                 left = []

@@ -97,10 +97,10 @@ class Exchange(NamedTuple):
         """Log `error`, and give the response that it calls for."""
         self.log_failure(error)
         try:
-            return self.runner.respond(failure_output(error, self.context.request_id), self.source)
+            return self.runner.responder.respond(failure_output(error, self.context.request_id), self.source)
         except Exception as unsendable:
             self.log_failure(unsendable)
-            return self.runner.respond(failure_output(RuntimeError(), self.context.request_id), self.source)
+            return self.runner.responder.respond(failure_output(RuntimeError(), self.context.request_id), self.source)
 
     def log_failure(self, error: BaseException) -> None:
         cause = root_cause(error)

@@ -5,7 +5,7 @@ A request passes through, in order:
 1. `Task.admit`, whose guards may refuse it before it takes a slot or its body is read;
 2. a slot, which it holds until its run, and all that the run left behind, has ended;
 3. `Runner.start`, which completes its document and calls the pipeline;
-4. `Runner.respond`, or `Exchange` where it fails or streams.
+4. `Responder.respond`, or `Exchange` where it fails or streams.
 
 `asgi.py` and `wsgi.py` only wait and move bytes between those.
 """
@@ -110,8 +110,9 @@ class Task:
 
     def admit(self, fields: Fields) -> int | None:
         """Refuse a request by its head alone, or give the length that it declares for its body."""
-        for guard in self.guards:
-            guard(fields)
+        if self.guards:
+            for guard in self.guards:
+                guard(fields)
         return self._lengths[fields["content-length"]] if "content-length" in fields else None
 
     def timed_out(self) -> HTTPError:

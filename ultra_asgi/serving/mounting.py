@@ -22,6 +22,7 @@ from ultra_asgi.serving.routes import REST, REST_PATTERN, HostRoutes, TaskRoute,
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _UNDOCUMENTED = ("HEAD", "OPTIONS")
+_FULL = Match.FULL  # An enum's member is slow to look up.
 _READ = "ultra_asgi.already_read"
 
 _serve: Any = asgi.serve  # Starlette's types for ASGI are not asgiref's.
@@ -76,8 +77,8 @@ def _yielding(route_class: Any, router: Any) -> Any:
 
     class YieldingRoute(route_class):  # type: ignore[misc]
         def matches(self, scope: Scope) -> tuple[Match, Scope]:
-            match, child_scope = super().matches(scope)
-            rest = child_scope["path_params"].get(REST) if match is Match.FULL else None
+            match, child_scope = route_class.matches(self, scope)
+            rest = child_scope["path_params"].get(REST) if match is _FULL else None
             if rest is not None:
                 routes = by_app.get(scope.get("app")) or host_routes(self, scope.get("app"))
                 if routes.claim(scope["method"], route_path(scope), rest):

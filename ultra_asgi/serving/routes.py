@@ -86,10 +86,12 @@ class HostRoutes:
         if self._count != len(self._routes):
             self._patterns = list(_patterns(self._routes, ""))
             self._count, self._claims = len(self._routes), {}
-        key = f"{method} {len(rest)} {path}"
-        if key in self._claims:
-            return self._claims[key]
-        return remember(self._claims, key, self._search(method, path, path.removesuffix(rest) or "/"))
+        if rest:
+            return self._search(method, path, path.removesuffix(rest) or "/")
+        try:
+            return self._claims[method + path]
+        except KeyError:
+            return remember(self._claims, method + path, self._search(method, path, path))
 
     def _search(self, method: str, path: str, own_path: str) -> bool:
         for pattern, methods in self._patterns:

@@ -75,9 +75,10 @@ class Runner:
         self.transport = transport
         self.is_binary = settings.view == "binary"
         reads = None if self.is_binary else handler.reads
+        self.is_whole = reads is None
         self.read = transport.reader(name, reads)
         self.read_whole = transport.reader(name, None)
-        self.respond = Responder(transport.has_byte_headers, self.read_whole, settings.echo_headers).respond
+        self.responder = Responder(transport.has_byte_headers, self.read_whole, settings.echo_headers)
         self.new_context = transport.new_context or Context
         self.needs_context = handler.takes_context or self.is_binary or transport.new_context is not None
         self.sees_credentials = reads is None or _may_see_credentials(handler, reads)

@@ -45,11 +45,14 @@ def serve(
     began = monotonic()
     deadline = began + task.timeout
     context = Context(task.params, deadline, environ) if runner.needs_context else None
-    outer_request = current_request.set(ArrivedFields(runner.read_whole, environ)) if runner.sees_credentials else None
-    slots = upload = None
+    outer_request = slots = upload = None
     body: Any = None
     try:
         fields = runner.read(environ)
+        has_credentials = "authorization" in fields or "cookie" in fields or "proxy-authorization" in fields
+        if runner.sees_credentials:
+            arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, environ)
+            outer_request = current_request.set(arrived)
         length = task.admit(fields)
         try:
             task.slots.free.pop()
@@ -73,7 +76,7 @@ def serve(
             raise task.timed_out()
 
         if upload is None and type(output) not in UNFINISHED:
-            status, headers, body = runner.respond(output, environ)
+            status, headers, body = runner.responder.respond(output, environ, has_credentials)
         if type(body) is not bytes:
             context, slots = context or Context(deadline=deadline), None
             rest = _Rest(Exchange(task, runner, environ, context, observation), upload)
@@ -183,7 +186,7 @@ class _Rest:
     def _respond(self, output: Document) -> tuple[int, Any, bytes | None]:
         environ = self._exchange.source
         if type(output) not in UNFINISHED:
-            status, headers, body = self._exchange.runner.respond(output, environ)
+            status, headers, body = self._exchange.runner.responder.respond(output, environ)
             if isinstance(body, bytes):
                 return status, headers, body
             if isinstance(body.body, Iterable):
@@ -264,7 +267,7 @@ class _Bridge:
         if type(output) in UNFINISHED:
             output = await Watch(task.timed_out, context.deadline or 0, context).run(first_of(output))
         try:
-            response = runner.respond(output, environ)
+            response = runner.responder.respond(output, environ)
         except Exception:
             await discard(output)
             raise

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tests.observe.support import serve
 from tests.support import ROOT
 from ultra_asgi import Pipeline, TriggeredTask, UltraTask, connect
-from ultra_asgi.serving.openapi import document
+from ultra_asgi.serving.openapi import document, resolve
 
 
 class Item(BaseModel):
@@ -112,6 +112,29 @@ def test_a_triggered_task(describe):
     assert [(each["name"], each["schema"]) for each in operation["parameters"]] == [("limit", {"type": "integer"})]
     valid = [jsonschema_rs.is_valid(schema_of(operation["requestBody"]), each) for each in ([{"items": []}], [{}])]
     assert valid == [True, False] and schema_of(operation["responses"]["200"])["type"] == "array"
+
+
+def test_the_task_decides_its_type_and_not_the_file(describe):
+    pipeline = Pipeline([price], task={"type": "triggered"})
+    tasks = [UltraTask(pipeline), UltraTask(pipeline, type="triggered"), TriggeredTask(pipeline)]
+    types = [schema_of(describe(task)["post"]["responses"]["200"])["type"] for task in tasks]
+    assert types == ["object", "array", "array"]
+
+
+def test_a_header_that_sql_reads_is_not_promised_as_required(describe):
+    steps = {"find": {"kind": "sql", "account": "db", "query": "SELECT :tier", "bind": {"tier": "$['x-tier']"}}}
+    pipeline = Pipeline(steps, accounts={"db": {"type": "sql", "url": "sqlite://"}})
+    operation = describe(UltraTask(pipeline))["get"]
+    assert not any(each["required"] for each in operation.get("parameters", ()))
+    assert "422" not in operation["responses"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "found"),
+    [("#/a~1b/c%20d", {"n": 1}), ("#/list/0", {"n": 2}), ("#/list/1", {}), ("#/none", {}), ("other.json#/list/0", {})],
+)
+def test_references(reference, found):
+    assert resolve({"a/b": {"c d": {"n": 1}}, "list": [{"n": 2}]}, reference) == found
 
 
 @pytest.mark.slow
