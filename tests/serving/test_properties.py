@@ -55,6 +55,10 @@ def test_the_query_parser_agrees_with_urllib(query):
     assert parse_query(query.decode("latin-1")) == expected
 
 
+def test_a_backslash_in_a_query_is_no_escape():
+    assert parse_query("a=\\n%41\\x41&b=%5Cn\\&c=%4\\") == {"a": [r"\nA\x41"], "b": ["\\n\\"], "c": ["%4\\"]}
+
+
 @given(
     st.lists(st.tuples(st.binary(max_size=9), st.sampled_from([1, 1 << 16, 70_000])), max_size=3), st.integers(1, 99)
 )
