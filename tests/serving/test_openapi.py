@@ -123,7 +123,7 @@ def test_the_task_decides_its_type_and_not_the_file(describe):
 
 def test_a_header_that_sql_reads_is_not_promised_as_required(describe):
     steps = {"find": {"kind": "sql", "account": "db", "statement": "SELECT :tier", "bind": {"tier": "$['x-tier']"}}}
-    pipeline = Pipeline(steps, accounts={"db": {"type": "sql", "url": "sqlite://"}})
+    pipeline = Pipeline(steps, accounts={"db": {"url": "sqlite://"}})
     operation = describe(UltraTask(pipeline))["get"]
     assert not any(each["required"] for each in operation.get("parameters", ()))
     assert "422" not in operation["responses"]
