@@ -10,7 +10,7 @@ from ultra_asgi.expressions.limits import ExpressionError
 from ultra_asgi.expressions.paths import Key, Path
 from ultra_asgi.expressions.values import type_name
 
-_Fields = dict[Key, "_Fields | s.Node"]
+_Fields = dict[Key, "_Fields | s.Term"]
 
 
 def compile_filter(when: Expression, null_safe: bool) -> Expression:
@@ -21,11 +21,11 @@ def compile_filter(when: Expression, null_safe: bool) -> Expression:
 def compile_routes(routes: Mapping[str, Expression], first_match: bool, null_safe: bool) -> Expression:
     """Give a tuple of the names whose conditions hold."""
     tests = [condition.tree for condition in routes.values()]
-    names: list[s.Node] = [s.Literal((name,)) for name in routes]
+    names: list[s.Term] = [s.Literal((name,)) for name in routes]
     nowhere = s.Literal(())
     if first_match and routes:
         return Expression(s.Choice(tests, names, nowhere), null_safe=null_safe)
-    taken: list[s.Node] = [s.Choice([test], [name], nowhere) for test, name in zip(tests, names, strict=True)]
+    taken: list[s.Term] = [s.Choice([test], [name], nowhere) for test, name in zip(tests, names, strict=True)]
     return Expression(s.Edit(nowhere, [concat] * len(taken), taken), null_safe=null_safe)
 
 
@@ -39,7 +39,7 @@ def compile_mapping(
     """Write each row's value at its target, in order, into a new object or into a copy of the input."""
     # Dropping a field and then writing it, or a part of it, replaces it. Any other drop applies to the result.
     early = [path for path in drop if any(target.keys[: len(path.keys)] == path.keys for target, _ in rows)]
-    edits: list[tuple[Any, s.Node]] = [(_deletion(path), s.Literal(None)) for path in early if pass_through]
+    edits: list[tuple[Any, s.Term]] = [(_deletion(path), s.Literal(None)) for path in early if pass_through]
     fields: _Fields = {}
     for target, expression in rows:
         if edits or (pass_through and len(target.keys) > 1) or not _place(fields, target.keys, expression.tree):
@@ -47,7 +47,7 @@ def compile_mapping(
             edits.append((write, expression.tree))
     edits += [(_deletion(path), s.Literal(None)) for path in drop if path not in early]
 
-    base: s.Node = _display(fields)
+    base: s.Term = _display(fields)
     if pass_through:
         base = s.Object([s.Spread(s.Root(), _passed), *_display(fields).entries]) if fields else s.Root()
     elif rows and not rows[0][0].keys:
@@ -55,7 +55,7 @@ def compile_mapping(
     return Expression(s.Edit(base, [write for write, _ in edits], [value for _, value in edits]), null_safe=null_safe)
 
 
-def _place(fields: _Fields, keys: Sequence[Key], value: s.Node) -> bool:
+def _place(fields: _Fields, keys: Sequence[Key], value: s.Term) -> bool:
     """Put `value` in the tree of plain fields, if its target fits there."""
     if not keys or not all(isinstance(key, str) for key in keys):
         return False

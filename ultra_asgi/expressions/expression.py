@@ -46,14 +46,13 @@ class Expression(Compiled):
         mistakes: list[Mistake] = []
         self.source = source
         self.null_safe = null_safe
-        self.tree = source if isinstance(source, s.Node) else _read(source, "", 0, mistakes)
-        try:
-            self._function = _Function(self.tree, null_safe)
-        except DefinitionError as error:
-            mistakes += error.mistakes
+        self.tree = source if isinstance(source, s.Term) else _read(source, "", 0, mistakes)
+        self._namespace: dict[str, Any] = {"__builtins__": BUILTINS, "no_params": NOTHING}
+        self._namespace |= {"explain": self._explain, "retry": self._retry}
+        self._code = code = self._write(may_guess=True)
+        mistakes += dict.fromkeys(_mistake(written.text, written.where, error) for written, error in code.mistakes)
         if mistakes:
             raise DefinitionError(*mistakes)
-        code = self._function.code
         self.reads = None if None in code.reads else frozenset(name for name in code.reads if name is not None)
         """The root fields that it reads, or `None` if it uses the whole document."""
         self.params = frozenset(code.params)
@@ -66,123 +65,53 @@ class Expression(Compiled):
     @property
     def python(self) -> str:
         """The generated code."""
-        return _source(self._function.code)
+        return _source(self._code)
 
     @cached_property
     def evaluate(self) -> Evaluator:
         """The function from `(document, params)` to the value."""
-        return self._function.evaluate
+        return self._define(self._code)
 
     @cached_property
     def holds(self) -> Evaluator:
         """The function from `(document, params)` to whether the value is true."""
-        return _Function(self.tree, self.null_safe, as_test=True).evaluate
+        if self._is_boolean:
+            return self.evaluate
+        return Expression(s.Prefix("!", s.Prefix("!", self.tree)), null_safe=self.null_safe).evaluate
 
     @property
     def is_escaped(self) -> bool:
         """Whether the whole of it is a call of `encodeURIComponent`."""
         match self.tree:
-            case s.Written(body=s.Chain(s.Name("encodeURIComponent"), [s.Call()])):
+            case s.Written(body=s.Chain(s.Name("encodeURIComponent"), [s.Arguments()])):
                 return True
         return False
 
     def parts(self) -> "list[str | Expression]":
         """Split a template or a run of `+` into the author's own text and the values between."""
-        if not isinstance(written := self.tree, s.Written):
+        written = self.tree
+        if not isinstance(written, s.Written):
             return [self]
         parts: list[str | Expression] = []
         for node in _pieces(written.body):
             if not isinstance(node, s.Literal) or not isinstance(node.value, str):
-                parts.append(Expression(s.Written(written.text, written.where, node), null_safe=self.null_safe))
+                part = Expression(s.Written(written.text, written.where, node), null_safe=self.null_safe)
+                part.source = self.source
+                parts.append(part)
             elif parts and isinstance(parts[-1], str):
                 parts[-1] += node.value
             else:
                 parts.append(node.value)
-        for part in parts:
-            if isinstance(part, Expression):
-                part.source = self.source
         return parts
 
-
-def _is_text(node: s.Node) -> bool:
-    if isinstance(node, s.Binary):
-        return set(node.operators) == {"+"} and any(map(_is_text, node.operands))
-    return isinstance(node, s.Template) or (isinstance(node, s.Literal) and isinstance(node.value, str))
-
-
-def _pieces(node: s.Node) -> list[s.Node]:
-    if isinstance(node, s.Template):
-        return [piece for part in node.parts for piece in _pieces(part)]
-    if isinstance(node, s.Binary) and set(node.operators) == {"+"}:
-        # What comes before the first text may be a sum, unless it starts with a param such as a base URL.
-        first = next((at for at, operand in enumerate(node.operands) if _is_text(operand)), len(node.operands))
-        if first < 2 or isinstance(node.operands[0], s.Name):
-            return [piece for operand in node.operands for piece in _pieces(operand)]
-        head = s.Binary(node.operands[:first], node.operators[: first - 1])
-        return [head, *(piece for operand in node.operands[first:] for piece in _pieces(operand))]
-    return [node]
-
-
-def _read(source: Any, where: str, depth: int, mistakes: list[Mistake]) -> s.Node:
-    if isinstance(source, Expression):
-        return source.tree
-    if isinstance(source, str):
-        from ultra_asgi.expressions.parser import parse  # Its grammar is built on first use.
-
-        try:
-            return s.Written(source, where, parse(str(source)))
-        except s.Unreadable as error:
-            mistakes.append(_mistake(source, where, error))
-    elif depth > MAX_NESTING:
-        raise DefinitionError(f"the value is nested more than {MAX_NESTING} levels deep")
-    elif isinstance(source, Mapping):
-        members = {
-            str(name): _read(each, f"{where}.{name}".removeprefix("."), depth + 1, mistakes)
-            for name, each in source.items()
-        }
-        return s.Object([s.Pair(s.Literal(name), member) for name, member in members.items()])
-    elif isinstance(source, list | tuple):
-        return s.Array([_read(each, f"{where}[{at}]", depth + 1, mistakes) for at, each in enumerate(source)])
-    elif source is None or isinstance(source, int | float):
-        return s.Literal(source)
-    else:
-        mistakes.append(Mistake(f"expected an expression, not a Python {type(source).__name__}", where))
-    return s.Literal(None)
-
-
-def _mistake(text: str, where: str, error: s.Unreadable) -> Mistake:
-    line, column = text.count("\n", 0, error.at) + 1, error.at - text.rfind("\n", 0, error.at)
-    place = f"line {line}, column {column}" if "\n" in text.strip() else f"column {column}"
-    return Mistake(f"{place} of {s.excerpt(text, error.at)}: {error}", where)
-
-
-class _Function:
-    """Python that gives the value of `tree`, or with `as_test` its truth. Mistakes raise `DefinitionError`."""
-
-    def __init__(self, tree: s.Node, null_safe: bool, as_test: bool = False) -> None:
-        self._tree, self._null_safe, self._as_test = tree, null_safe, as_test
-        self._namespace: dict[str, Any] = {"__builtins__": BUILTINS, "no_params": NOTHING}
-        self._namespace |= {"explain": self._explain, "retry": self._retry}
-        self.code = self._write(may_guess=True)
-
-    @cached_property
-    def evaluate(self) -> Evaluator:
-        return self._define(self.code)
-
     def _write(self, may_guess: bool) -> CodeWriter:
-        out = CodeWriter(emit, self._null_safe, self._namespace, may_guess)
+        out = CodeWriter(emit, self.null_safe, self._namespace, may_guess)
         try:
-            value = out.value(self._tree)
-            if not self._as_test:
-                out.line(f"return {out.kept(value)}")
-            else:
-                out.line(f"return {value}" if value.kind is bool else f"return True if {out.truth(value)} else False")
+            value = out.value(self.tree)
+            out.line(f"return {out.kept(value)}")
+            self._is_boolean = value.kind is bool
         except s.Unreadable as error:
             out.mistakes.append((out.written, error))
-        if out.mistakes:
-            raise DefinitionError(
-                *dict.fromkeys(_mistake(each.text, each.where, error) for each, error in out.mistakes)
-            )
         return out
 
     def _define(self, out: CodeWriter) -> Evaluator:
@@ -218,6 +147,55 @@ class _Function:
         return ExpressionError(f"{cause} (in {s.excerpt(written.text)})" if written.text else cause)
 
 
+def _is_text(node: s.Term) -> bool:
+    if isinstance(node, s.Operation):
+        return set(node.operators) == {"+"} and any(map(_is_text, node.operands))
+    return isinstance(node, s.Template) or (isinstance(node, s.Literal) and isinstance(node.value, str))
+
+
+def _pieces(node: s.Term) -> list[s.Term]:
+    if isinstance(node, s.Template):
+        return [piece for part in node.parts for piece in _pieces(part)]
+    if isinstance(node, s.Operation) and set(node.operators) == {"+"}:
+        # What comes before the first text may be a sum, unless it starts with a param such as a base URL.
+        first = next((at for at, operand in enumerate(node.operands) if _is_text(operand)), len(node.operands))
+        if first < 2 or isinstance(node.operands[0], s.Name):
+            return [piece for operand in node.operands for piece in _pieces(operand)]
+        head = s.Operation(node.operands[:first], node.operators[: first - 1])
+        return [head, *(piece for operand in node.operands[first:] for piece in _pieces(operand))]
+    return [node]
+
+
+def _read(source: Any, where: str, depth: int, mistakes: list[Mistake]) -> s.Term:
+    if isinstance(source, Expression):
+        return source.tree
+    if isinstance(source, str):
+        from ultra_asgi.expressions.parser import parse  # Its grammar is built on first use.
+
+        try:
+            return s.Written(source, where, parse(str(source)))
+        except s.Unreadable as error:
+            mistakes.append(_mistake(source, where, error))
+    elif depth > MAX_NESTING:
+        raise DefinitionError(f"the value is nested more than {MAX_NESTING} levels deep")
+    elif isinstance(source, Mapping):
+        members = [_read(source[name], f"{where}.{name}".removeprefix("."), depth + 1, mistakes) for name in source]
+        return s.Object([s.Pair(s.Literal(str(name)), member) for name, member in zip(source, members, strict=True)])
+    elif isinstance(source, list | tuple):
+        return s.Array([_read(each, f"{where}[{at}]", depth + 1, mistakes) for at, each in enumerate(source)])
+    elif source is None or isinstance(source, int | float):
+        return s.Literal(source)
+    else:
+        mistakes.append(Mistake(f"expected an expression, not a Python {type(source).__name__}", where))
+    return s.Literal(None)
+
+
+def _mistake(text: str, where: str, error: s.Unreadable) -> Mistake:
+    line, column = text.count("\n", 0, error.at) + 1, error.at - text.rfind("\n", 0, error.at)
+    place = f"line {line}, column {column}" if "\n" in text.strip() else f"column {column}"
+    return Mistake(f"{place} of {s.excerpt(text, error.at)}: {error}", where)
+
+
 def _source(out: CodeWriter) -> str:
     head = ["def evaluate(document, params=no_params):", "    sizes = [0]" * out.counts_sizes, "    try:"]
     return "\n".join([*head, *out.lines, *(_RETRY if out.has_guessed else _EXPLAIN)])
@@ -230,7 +208,7 @@ def _missing(read: MemberRead, variables: Mapping[str, Any]) -> str:
     return explain_missing(path, _describe(read.chain.links[read.position]), variables[read.container], read.key)
 
 
-def _describe(node: s.Node) -> str:
+def _describe(node: s.Term) -> str:
     """Write the path that a node reads. A key that is computed shows as its expression, never as its value."""
     match node:
         case s.Root():
@@ -241,6 +219,6 @@ def _describe(node: s.Node) -> str:
             return extend_text(_describe(base), "".join(map(_describe, links)))
         case s.Index(key):
             return step_text(key.value) if isinstance(key, s.Literal) else f"[{_describe(key)}]"
-        case s.Call([]):
+        case s.Arguments([]):
             return "()"
     return "(...)"

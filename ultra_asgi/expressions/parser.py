@@ -36,16 +36,16 @@ _HINTS = {
 _CLOSERS = {"RPAR": ")", "RSQB": "]", "RBRACE": "}", "COLON": ":"}
 _SUBJECT = "the matched value"  # No author can write this name.
 
-Binding = tuple[str, s.Node]
-Pattern = Callable[[s.Node], list[s.Node | Binding]]
+Binding = tuple[str, s.Term]
+Pattern = Callable[[s.Term], list[s.Term | Binding]]
 """From the value in question to the tests that it must pass and the names that it then gives."""
 
 
-def _name(word: Token) -> s.Node:
+def _name(word: Token) -> s.Term:
     return s.Literal(_WORDS[word]) if word in _WORDS else s.Name(word.value, word.start_pos or 0)
 
 
-def _regex(token: Token) -> s.Node:
+def _regex(token: Token) -> s.Term:
     source, _, flags = token[1:].rpartition("/")
     try:
         return s.Literal(Regex(source, flags, is_literal=True))
@@ -54,37 +54,37 @@ def _regex(token: Token) -> s.Node:
         raise s.Unreadable(f"{error}{'' if at else s.QUOTE_HINT}", at) from None
 
 
-def _template(*parts: Token | s.Node) -> s.Node:
+def _template(*parts: Token | s.Term) -> s.Term:
     return s.Template([s.Literal(unescape(str(each))) if isinstance(each, Token) else each for each in parts])
 
 
-def _parenthesized(items: list[s.Node]) -> s.Node:
+def _parenthesized(items: list[s.Term]) -> s.Term:
     if len(items) != 1 or isinstance(items[0], s.Spread):
         raise s.Unreadable("parentheses must hold one value, or be followed by =>")
     return items[0]
 
 
-def _choice(test: s.Node, result: s.Node, otherwise: s.Node) -> s.Node:
+def _choice(test: s.Term, result: s.Term, otherwise: s.Term) -> s.Term:
     if isinstance(otherwise, s.Choice):
         return s.Choice([test, *otherwise.tests], [result, *otherwise.results], otherwise.otherwise)
     return s.Choice([test], [result], otherwise)
 
 
-def _prefix(operator: Token, operand: s.Node) -> s.Node:
+def _prefix(operator: Token, operand: s.Term) -> s.Term:
     if operator == "-" and isinstance(operand, s.Literal) and type(operand.value) in (int, float):
         return s.Literal(-operand.value)
     return s.Prefix(operator.value, operand)
 
 
-def _chain(base: s.Node, *links: s.Index | s.Call) -> s.Node:
+def _chain(base: s.Term, *links: s.Index | s.Arguments) -> s.Term:
     return s.Chain(base.base, [*base.links, *links]) if isinstance(base, s.Chain) else s.Chain(base, list(links))
 
 
-def _let(bindings: list[Binding], body: s.Node) -> s.Node:
+def _let(bindings: list[Binding], body: s.Term) -> s.Term:
     return s.Let([name for name, _ in bindings], [value for _, value in bindings], body) if bindings else body
 
 
-def _arrow(given: s.Node | list[s.Node], body: s.Node) -> s.Node:
+def _arrow(given: s.Term | list[s.Term], body: s.Term) -> s.Term:
     """Make an arrow of parameters that were read as expressions: names, or arrays and objects of names."""
     parameters = given if isinstance(given, list) else [given]
     at = getattr(parameters[0], "at", 0) if parameters else 0
@@ -98,7 +98,7 @@ def _arrow(given: s.Node | list[s.Node], body: s.Node) -> s.Node:
     return s.Arrow(names, _let(bindings, body), at)
 
 
-def _destructure(target: s.Node, value: s.Node, at: int) -> list[Binding]:
+def _destructure(target: s.Term, value: s.Term, at: int) -> list[Binding]:
     match target:
         case s.Name(name):
             return [(name, value)]
@@ -111,23 +111,23 @@ def _destructure(target: s.Node, value: s.Node, at: int) -> list[Binding]:
     raise s.Unreadable("an arrow's parameters must be names, such as (item, index) =>", at)
 
 
-def _test(value: s.Node, operator: str, other: s.Node) -> s.Node:
-    return s.Binary([value, other], [operator])
+def _test(value: s.Term, operator: str, other: s.Term) -> s.Term:
+    return s.Operation([value, other], [operator])
 
 
-def _is(value: s.Node, kind: str) -> s.Node:
+def _is(value: s.Term, kind: str) -> s.Term:
     return _test(value, "instanceof", s.Name(kind))
 
 
-def _call(value: s.Node, method: str, *arguments: s.Node) -> s.Node:
-    return s.Chain(value, [s.Index(s.Literal(method)), s.Call(list(arguments))])
+def _call(value: s.Term, method: str, *arguments: s.Term) -> s.Term:
+    return s.Chain(value, [s.Index(s.Literal(method)), s.Arguments(list(arguments))])
 
 
-def _joined(operator: str, tests: list[s.Node]) -> s.Node:
+def _joined(operator: str, tests: list[s.Term]) -> s.Term:
     return s.Logical(tests, [operator] * (len(tests) - 1)) if tests else s.Literal(True)
 
 
-def _literal_pattern(expected: s.Node) -> Pattern:
+def _literal_pattern(expected: s.Term) -> Pattern:
     return lambda value: [_test(value, "===", expected)]
 
 
@@ -135,12 +135,12 @@ def _named_pattern(name: str, inner: Pattern = lambda value: []) -> Pattern:
     return inner if name == "_" else lambda value: [(name, value), *inner(value)]
 
 
-def _range_pattern(low: s.Node, dots: Token, high: s.Node) -> Pattern:
+def _range_pattern(low: s.Term, dots: Token, high: s.Term) -> Pattern:
     below = "<" if dots == "..<" else "<="
     return lambda value: [_is(value, "Number"), _test(value, ">=", low), _test(value, below, high)]
 
 
-def _text_pattern(methods: list[str], *arguments: s.Node) -> Pattern:
+def _text_pattern(methods: list[str], *arguments: s.Term) -> Pattern:
     return lambda value: [_is(value, "String"), *map(partial(_call, value), methods, arguments)]
 
 
@@ -150,9 +150,9 @@ def _array_pattern(*elements: Pattern | str) -> Pattern:
     if len(rests) > 1:
         raise s.Unreadable('an array pattern may have one "..."')
 
-    def pattern(value: s.Node) -> list[s.Node | Binding]:
+    def pattern(value: s.Term) -> list[s.Term | Binding]:
         size = _test(s.index(value, "length"), ">=" if rests else "===", s.Literal(len(elements) - len(rests)))
-        parts: list[s.Node | Binding] = [_is(value, "Array"), size]
+        parts: list[s.Term | Binding] = [_is(value, "Array"), size]
         for position, element in enumerate(elements):
             from_end = position - len(elements)
             if isinstance(element, str):
@@ -174,7 +174,7 @@ def _property_pattern(key: s.Literal, *rest: Token | Pattern) -> Pattern:
     """`rest` may have the mark `?` or `!`, and then a pattern for the field."""
     inner = rest[-1] if rest and callable(rest[-1]) else _named_pattern(key.value)
 
-    def pattern(value: s.Node) -> list[s.Node | Binding]:
+    def pattern(value: s.Term) -> list[s.Term | Binding]:
         field = s.index(value, key.value, is_optional=True)
         is_there = _test(field, "!=", s.Literal(None)) if "!" in rest else _test(key, "in", value)
         return inner(field) if "?" in rest else [is_there, *inner(field)]
@@ -182,22 +182,22 @@ def _property_pattern(key: s.Literal, *rest: Token | Pattern) -> Pattern:
     return pattern
 
 
-def _arm(*children: Any) -> tuple[s.Node, s.Node]:
+def _arm(*children: Any) -> tuple[s.Term, s.Term]:
     """Give the test and the result of an arm, which has one pattern or more, perhaps a guard, and a result."""
     *patterns, result = children
-    guard = patterns.pop() if isinstance(patterns[-1], s.Node) else None
+    guard = patterns.pop() if isinstance(patterns[-1], s.Term) else None
     options = [pattern(s.Name(_SUBJECT)) for pattern in patterns]
     bindings = [part for option in options for part in option if isinstance(part, tuple)]
     if len(options) > 1 and bindings:
         raise s.Unreadable('patterns that are joined by "|" cannot give names; write an arm for each')
-    tests = [_joined("&&", [part for part in option if isinstance(part, s.Node)]) for option in options]
+    tests = [_joined("&&", [part for part in option if isinstance(part, s.Term)]) for option in options]
     test = _joined("||", tests)
     if guard is not None:
         test = _joined("&&", [test, _let(bindings, guard)])
     return test, _let(bindings, result)
 
 
-def _match(subject: s.Node, *arms: tuple[s.Node, s.Node]) -> s.Node:
+def _match(subject: s.Term, *arms: tuple[s.Term, s.Term]) -> s.Term:
     tests, results = map(list, zip(*arms, strict=True))
     return _let([(_SUBJECT, subject)], s.Choice(tests, results, s.Literal(None)))
 
@@ -216,15 +216,15 @@ _RULES: dict[str, Callable[..., Any]] = {
     "arrow": _arrow,
     "choice": _choice,
     "logical": lambda *run: s.Logical(list(run[::2]), [operator.value for operator in run[1::2]]),
-    "binary": lambda *run: s.Binary(list(run[::2]), [operator.value for operator in run[1::2]]),
+    "binary": lambda *run: s.Operation(list(run[::2]), [operator.value for operator in run[1::2]]),
     "prefix": _prefix,
     "chain": _chain,
     "field": lambda name: s.Index(s.Literal(name.value), at=name.start_pos),
     "maybe_field": lambda name: s.Index(s.Literal(name.value), is_optional=True, at=name.start_pos),
     "index": s.Index,
     "maybe_index": partial(s.Index, is_optional=True),
-    "call": lambda *arguments: s.Call(list(arguments)),
-    "new": lambda name, *arguments: s.Chain(name, [s.Call(list(arguments))]),
+    "call": lambda *arguments: s.Arguments(list(arguments)),
+    "new": lambda name, *arguments: s.Chain(name, [s.Arguments(list(arguments))]),
     "array": lambda *items: s.Array(list(items)),
     "object": lambda *entries: s.Object(list(entries)),
     "pair": s.Pair,
@@ -248,7 +248,7 @@ _builder = SimpleNamespace(**{rule: lambda children, build=build: build(*childre
 _parser = Lark.open("grammar.lark", __file__, parser="lalr", transformer=_builder, maybe_placeholders=False)
 
 
-def parse(text: str) -> s.Node:
+def parse(text: str) -> s.Term:
     """Give the tree of `text`, or raise `Unreadable`."""
     if len(text) > MAX_SOURCE:
         raise s.Unreadable(f"the expression is longer than the limit of {MAX_SOURCE:,} characters")

@@ -30,6 +30,9 @@ _CLASSES = {
     r"\u3001-\ufefe\uff00-\U0010ffff",
 }
 _LINE = r"[^\n\r\u2028\u2029]"
+_FLAGGED = {".": ("s", r"[\s\S]", _LINE), "^": ("m", f"(?<!{_LINE})", r"\A"), "$": ("m", f"(?!{_LINE})", r"\Z")}
+_RESPELLED = {"[]": r"[^\s\S]", "[^]": r"[\s\S]", r"\b": r"(?a:\b)", r"\B": r"(?!(?a:\b))"}
+_RESPELLED |= {mark: "\\" + mark for mark in "{}]"}
 _ESCAPE = r"\\(?:u\{[0-9a-fA-F]{1,5}\}|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[pP]\{[\w=]+\}|k<\w+>|c[A-Za-z]|.)"
 _MEMBER = re.compile(rf"{_ESCAPE}|.", re.DOTALL)
 _TOKEN = re.compile(
@@ -93,16 +96,12 @@ def _seconds(text: str) -> float:
     return REGEX_SECONDS + REGEX_SECONDS_A_CHARACTER * len(text)
 
 
-def _is_repeat(token: str) -> bool:
-    return token[0] in "*+?" or (token[0] == "{" and len(token) > 1)
-
-
 def _untimed_length(tokens: list[str]) -> float:
     """Give the longest text on which backtracking is sure to end soon, and refuse what is too large to compile."""
     choices, degree, previous = float(len(tokens) or 1), 1, ""
     sizes, last = [0], 0  # The unrolled size of each open group, and of what a repeat would apply to.
     for token in tokens:
-        if _is_repeat(token):
+        if token[0] in "*+?" or (token[0] == "{" and len(token) > 1):  # A repeat.
             if previous == "(":  # Python's own extensions, such as recursion.
                 raise ExpressionError("the regular expression is not valid")
             least, comma, most = token.strip("{}?").partition(",") if token[0] == "{" else ("1", "", "")
@@ -131,25 +130,14 @@ def _untimed_length(tokens: list[str]) -> float:
 
 
 def _translate(token: str, flags: str) -> str:
-    match token:
-        case ".":
-            return r"[\s\S]" if "s" in flags else _LINE
-        case "^":
-            return f"(?<!{_LINE})" if "m" in flags else r"\A"
-        case "$":
-            return f"(?!{_LINE})" if "m" in flags else r"\Z"
-        case "[]":
-            return r"[^\s\S]"
-        case "[^]":
-            return r"[\s\S]"
-        case "{" | "}" | "]":
-            return "\\" + token
-        case r"\b":
-            return r"(?a:\b)"
-        case r"\B":
-            return r"(?!(?a:\b))"
-        case "[" | "\\":
-            raise ExpressionError("the regular expression is not valid")
+    """Write a token of a JavaScript pattern as Python spells it."""
+    if token in ("[", "\\"):
+        raise ExpressionError("the regular expression is not valid")
+    if token in _FLAGGED:
+        flag, with_flag, without_flag = _FLAGGED[token]
+        return with_flag if flag in flags else without_flag
+    if token in _RESPELLED:
+        return _RESPELLED[token]
     if token[0] == "[":
         return _translate_class(token[1:-1])
     if token[0] == "\\":

@@ -13,121 +13,123 @@ from msgspec.structs import astuple
 QUOTE_HINT = "; plain text needs quotes of its own, in YAML \"'like this'\""
 
 
-class Node(Struct):
+class Term(Struct):
     """A part of an expression."""
 
 
-class Literal(Node):
+class Literal(Term):
     value: Any
 
 
-class Root(Node):
+class Root(Term):
     """`$`."""
 
 
-class Name(Node):
+class Name(Term):
     """An arrow's parameter, a `_param` or a global."""
 
     name: str
     at: int = 0
 
 
-class Index(Node):
-    key: Node
+class Index(Term):
+    key: Term
     is_optional: bool = False
     at: int = 0
 
 
-class Call(Node):
-    arguments: list[Node]
+class Arguments(Term):
+    """A call, as a link of a chain."""
+
+    arguments: list[Term]
 
 
-class Chain(Node):
+class Chain(Term):
     """A value and the fields, indexes and calls that follow it."""
 
-    base: Node
-    links: list[Index | Call]
+    base: Term
+    links: list[Index | Arguments]
 
 
-class Prefix(Node):
+class Prefix(Term):
     operator: str
-    operand: Node
+    operand: Term
 
 
-class Binary(Node):
+class Operation(Term):
     """Operators of one precedence, applied from the left."""
 
-    operands: list[Node]
+    operands: list[Term]
     operators: list[str]
 
 
-class Logical(Node):
-    operands: list[Node]
+class Logical(Term):
+    operands: list[Term]
     operators: list[str]
 
 
-class Choice(Node):
+class Choice(Term):
     """The result of the first test that holds."""
 
-    tests: list[Node]
-    results: list[Node]
-    otherwise: Node
+    tests: list[Term]
+    results: list[Term]
+    otherwise: Term
 
 
-class Template(Node):
-    parts: list[Node]
+class Template(Term):
+    parts: list[Term]
 
 
-class Spread(Node):
-    operand: Node
+class Spread(Term):
+    operand: Term
     convert: Any = None
     """In an object, what gives the fields of an operand that is no dict, where JavaScript's rule will not do."""
 
 
-class Array(Node):
-    items: list[Node]
+class Array(Term):
+    items: list[Term]
 
 
-class Pair(Node):
-    key: Node
-    value: Node
+class Pair(Term):
+    key: Term
+    value: Term
 
 
-class Object(Node):
+class Object(Term):
     entries: list[Pair | Spread]
 
 
-class Arrow(Node):
+class Arrow(Term):
     names: list[str]
-    body: Node
+    body: Term
     at: int = 0
 
 
-class Let(Node):
+class Let(Term):
     """`body`, with a name for each of `values`."""
 
     names: list[str]
-    values: list[Node]
-    body: Node
+    values: list[Term]
+    body: Term
 
 
-class Written(Node):
+class Written(Term):
     """One expression as its author wrote it, and its place in a setting, for messages."""
 
     text: str
     where: str
-    body: Node
+    body: Term
 
 
-class Edit(Node):
+class Edit(Term):
     """`base`, passed through each of `functions` in turn, which also gets the matching one of `values`."""
 
-    base: Node
+    base: Term
     functions: list[Any]
-    values: list[Node]
+    values: list[Term]
 
 
-def levels(node: Node) -> Iterator[list[Node]]:
+def levels(node: Term) -> Iterator[list[Term]]:
     """Give the nodes at each depth, from the top."""
     level = [node]
     while level:
@@ -137,11 +139,11 @@ def levels(node: Node) -> Iterator[list[Node]]:
             for parent in level
             for field in astuple(parent)
             for child in (field if type(field) is list else (field,))
-            if isinstance(child, Node)
+            if isinstance(child, Term)
         ]
 
 
-def index(base: Node, key: Any, is_optional: bool = False) -> Chain:
+def index(base: Term, key: Any, is_optional: bool = False) -> Chain:
     return Chain(base, [Index(Literal(key), is_optional)])
 
 
@@ -158,3 +160,8 @@ def excerpt(text: str, at: int = 0) -> str:
     start = max(0, at - 150)
     before, after = "..." * (start > 0), "..." * (len(text) > start + 300)
     return f"`{before}{' '.join(text[start : start + 300].split())}{after}`"
+
+
+Node = Term
+Binary = Operation
+Call = Arguments

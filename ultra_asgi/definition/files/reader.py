@@ -39,7 +39,7 @@ def read_text(text: str, name: str = "") -> Definition:
             from ultra_asgi.definition.files.yaml_text import read_yaml  # Its library is slow to import.
 
             tree = read_yaml(text)
-    definition = Definition(tree.root.value, name, tree.root)
+    definition = Definition(tree.data, name, {(): 1} | tree.lines)
     for message, place, line in tree.mistakes:
         definition.mistakes.append(definition.mistake(message, *place)._replace(line=line))
     return definition

@@ -5,7 +5,7 @@ Where a value only lacks quotes, it is reported, and reading goes on as if it ha
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -14,7 +14,8 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
 from ultra_asgi.definition.files.quoting import is_unfinished, quoted, suspects, value_at
-from ultra_asgi.definition.files.tree import MAX_DEPTH, Located, Tree, refusal, too_deep
+from ultra_asgi.definition.files.tree import MAX_DEPTH, Tree, refusal, too_deep
+from ultra_asgi.definition.model import Place
 from ultra_asgi.errors import DefinitionError, Mistake
 
 MAX_VALUES = 100_000
@@ -130,73 +131,86 @@ class _YamlPass:
 
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
+        self._events = yaml_events("\n".join(lines))
         self._tree = Tree(MAX_VALUES)
-        self._anchors: dict[str, Located] = {}
-        self._starts: list[Any] = []
-        self._merges: set[int] = set()  # The depths of the open mappings that have a `<<`.
-        self._has_content = False
+        self._anchors: dict[str, tuple[Any, Place]] = {}
+        self._starts: list[Any] = []  # The events that began the lists and mappings around the current value.
 
     def tree(self) -> Tree:
-        text = "\n".join(self._lines)
         try:
-            for event in yaml_events(text):
-                self._take(event)
+            for event in self._events:
+                is_empty = isinstance(event, events.ScalarEvent) and not (event.value or event.style)
+                if isinstance(event, events.NodeEvent) and not is_empty:  # An empty document follows a last `---`.
+                    if self._tree.lines:
+                        message = 'a file holds one pipeline; move what follows "---" to another'
+                        raise refusal(message, event.start_mark.line + 1)
+                    self._tree.data = self._value(event, ())
         except ReaderError as error:
-            line = text.count("\n", 0, error.position) + 1
+            line = "\n".join(self._lines).count("\n", 0, error.position) + 1
             raise refusal(f"remove the control character U+{error.character:04X}", line) from None
         except MarkedYAMLError as error:
             raise self._explained(error) from None
         return self._tree
 
-    def _take(self, event: Any) -> None:
+    def _value(self, event: Any, place: Place, is_key: bool = False) -> Any:
+        """Read the value that begins with `event`. A key is read at the place of its mapping."""
         tree, line = self._tree, event.start_mark.line + 1
-        if isinstance(event, events.CollectionEndEvent):
-            if len(self._starts) in self._merges:
-                self._merges.remove(len(self._starts))
-                tree.merge("<<")
-            self._remember(self._starts.pop(), tree.end())
-        elif not isinstance(event, events.NodeEvent) or not (self._starts or self._opens_content(event)):
-            return
-        elif isinstance(event, events.AliasEvent):
+        if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 cause = f'YAML reads "*" as an alias, but no &{event.anchor} ends above it'
                 raise _unquoted(cause, event.start_mark, self._in_brackets)
-            tree.repeat(self._anchors[event.anchor], line)
-        elif isinstance(event, events.ScalarEvent):
-            self._remember(event, tree.scalar(self._scalar(event), line))
-        elif tree.wants_key and self._in_brackets:
+            return tree.add_copy(*self._anchors[event.anchor], place, line)
+        if isinstance(event, events.ScalarEvent):
+            value = tree.add_scalar(self._scalar(event, place, is_key), place, line)
+        elif is_key and self._in_brackets:
             is_inner = any(each.flow_style for each in self._starts[:-1])
             raise _unquoted("YAML reads the brackets as a key", self._starts[-1].start_mark, is_inner)
         else:
             self._starts.append(event)
-            tree.start({} if isinstance(event, events.MappingStartEvent) else [], line)
-
-    def _opens_content(self, event: Any) -> bool:
-        """Pass over empty documents, such as a last `---`, and refuse a second one."""
-        if isinstance(event, events.ScalarEvent) and not (event.value or event.style):
-            return False
-        if self._has_content:
-            raise refusal('a file holds one pipeline; move what follows "---" to another', event.start_mark.line + 1)
-        self._has_content = True
-        return True
-
-    def _remember(self, event: Any, node: Located) -> None:
+            value = self._collection(event, (*place, "?") if is_key else place, line)
+            self._starts.pop()
         if event.anchor is not None:
-            self._anchors[event.anchor] = node
+            self._anchors[event.anchor] = value, place
+        return value
+
+    def _collection(self, start: Any, place: Place, line: int) -> Any:
+        members = takewhile(lambda event: not isinstance(event, events.CollectionEndEvent), self._events)
+        if isinstance(start, events.SequenceStartEvent):
+            self._tree.add([], place, line)
+            return [self._value(event, (*place, at)) for at, event in enumerate(members)]
+        mapping: dict[str, Any] = self._tree.add({}, place, line)
+        merges = False
+        for event in members:
+            key, line = self._value(event, place, is_key=True), event.start_mark.line + 1
+            merges |= key == "<<" and getattr(event, "style", "") is None
+            self._tree.add_member(mapping, (*place, key), line, lambda inner: self._value(next(self._events), inner))
+        return self._merged(mapping, place) if merges else mapping
+
+    def _merged(self, mapping: dict[str, Any], place: Place) -> dict[str, Any]:
+        """Replace `<<` by the members of the mappings that it holds. The mapping's own win, and then earlier ones."""
+        given, lines, origin = mapping["<<"], self._tree.lines, (*place, "<<")
+        sources = {(*origin, at): each for at, each in enumerate(given)} if type(given) is list else {origin: given}
+        inherited = {}
+        for where, source in sources.items():
+            if not isinstance(source, dict):
+                raise refusal('"<<" takes a mapping, such as *name, or a list of them', lines[origin])
+            for key, value in source.items():
+                if key not in mapping and key not in inherited:
+                    inherited[key] = self._tree.add_copy(value, (*where, key), (*place, key), lines[*where, key])
+        members, position = list(mapping.items()), list(mapping).index("<<")
+        return dict(members[:position]) | inherited | dict(members[position + 1 :])
 
     @property
     def _in_brackets(self) -> bool:
         return bool(self._starts and self._starts[-1].flow_style)
 
-    def _scalar(self, event: Any) -> Any:
+    def _scalar(self, event: Any, place: Place, is_key: bool) -> Any:
         text, mark = event.value, event.start_mark
         if event.style is not None:
             return text
-        if self._tree.wants_key:
-            if text == "<<":
-                self._merges.add(len(self._starts))
-            elif self._in_brackets and not self._rest(event).startswith(":"):
-                self._tree.report(_without_value(text), mark.line + 1)
+        if is_key:
+            if self._in_brackets and not self._rest(event).startswith(":"):
+                self._tree.mistakes.append((_without_value(text), place, mark.line + 1))
             return text
         line, rest = self._lines[mark.line], self._rest(event)[:1]
         if rest in ("#", ",") and len(line) <= _MAX_REPAIRED_LINE and is_unfinished(text):

@@ -10,13 +10,13 @@ _REFUSE_MIXED = frozenset({"+", "-", "<", "<=", ">", ">="})
 _UNCHECKED_PRODUCTS = 4  # Each can double an integer's size.
 
 
-def binary(out: CodeWriter, node: s.Binary) -> Value:
+def binary(out: CodeWriter, node: s.Operation) -> Value:
     match node:
-        case s.Binary([s.Prefix("typeof", operand), s.Literal("array")], ["==" | "===" | "!=" | "!==" as equality]):
+        case s.Operation([s.Prefix("typeof", operand), s.Literal("array")], ["==" | "===" | "!=" | "!==" as equality]):
             # SnapLogic's typeof gives "array". In JavaScript this comparison could never hold.
-            is_array = s.Binary([operand, s.Name("Array")], ["instanceof"])
+            is_array = s.Operation([operand, s.Name("Array")], ["instanceof"])
             return out.value(is_array if equality[0] == "=" else s.Prefix("!", is_array))
-        case s.Binary([s.Literal(str(name)), s.Root()], ["in"]):
+        case s.Operation([s.Literal(str(name)), s.Root()], ["in"]):
             out.reads.add(name)
             return _apply(out, out.constant(name), "in", Value("document"))
     if node.operators[0] in "+-":
@@ -45,7 +45,7 @@ def concatenate(out: CodeWriter, values: list[Value]) -> Value:
     return out.counted(out.assign("f'" + "".join([f"{{{out.as_text(value)}}}" for value in values]) + "'", str))
 
 
-def _instance(out: CodeWriter, value: Value, kind: s.Node) -> Value:
+def _instance(out: CodeWriter, value: Value, kind: s.Term) -> Value:
     name = kind.name if isinstance(kind, s.Name) else ""
     if name not in INSTANCE_TESTS:
         return out.mistake(f"instanceof needs a type{suggest(name, INSTANCE_TESTS)}", getattr(kind, "at", 0))

@@ -39,7 +39,7 @@ _LOOPS = {
 }
 
 
-def call_method(out: CodeWriter, target: Value, name: str, arguments: list[s.Node], at: int) -> Value:
+def call_method(out: CodeWriter, target: Value, name: str, arguments: list[s.Term], at: int) -> Value:
     if name not in METHODS:
         hint = f"; use {_INSTEAD[name]}" if name in _INSTEAD else suggest(name, METHODS)
         return out.mistake(f'no method "{name}"{hint if "choose from" not in hint else ""}', at)
@@ -68,7 +68,7 @@ def call_method(out: CodeWriter, target: Value, name: str, arguments: list[s.Nod
     return either(result, results)
 
 
-def call_function(out: CodeWriter, name: str, arguments: list[s.Node], at: int) -> Value:
+def call_function(out: CodeWriter, name: str, arguments: list[s.Term], at: int) -> Value:
     entry = FUNCTIONS[name]
     if not _fitting(out, [entry], name, arguments, at):
         return Value("None")
@@ -87,7 +87,7 @@ def _is_receiver(out: CodeWriter, value: Value, entry: Builtin) -> str:
     return f"type({value}) is {out.bind(types[0])}" if len(types) == 1 else f"type({value}) in {out.bind(types)}"
 
 
-def _fitting(out: CodeWriter, entries: list[Builtin], name: str, arguments: list[s.Node], at: int) -> list[Builtin]:
+def _fitting(out: CodeWriter, entries: list[Builtin], name: str, arguments: list[s.Term], at: int) -> list[Builtin]:
     """Give the entries that take these arguments, with a mistake if there is none."""
     if any(isinstance(each, s.Spread) for each in arguments):
         fitting = [entry for entry in entries if all(each.annotation != Callback for each in entry.parameters)]
@@ -98,7 +98,7 @@ def _fitting(out: CodeWriter, entries: list[Builtin], name: str, arguments: list
     return fitting
 
 
-def _arguments(out: CodeWriter, entries: list[Builtin], arguments: list[s.Node]) -> list[Value] | Value:
+def _arguments(out: CodeWriter, entries: list[Builtin], arguments: list[s.Term]) -> list[Value] | Value:
     """Give each argument's value; or, where one is spread, an array of them all."""
     if any(isinstance(each, s.Spread) for each in arguments):
         return out.value(s.Array(arguments))
@@ -112,8 +112,8 @@ def _arguments(out: CodeWriter, entries: list[Builtin], arguments: list[s.Node])
     return values
 
 
-def _callback(out: CodeWriter, node: s.Node) -> Value:
-    call = s.Call([s.Name("the item")])
+def _callback(out: CodeWriter, node: s.Term) -> Value:
+    call = s.Arguments([s.Name("the item")])
     match node:  # A global function can stand for an arrow, as in map(parseFloat) and map(Math.round).
         case s.Name(name) if name in FUNCTIONS and name not in out.scope:
             node = s.Arrow(["the item"], s.Chain(node, [call]))
@@ -155,7 +155,7 @@ def _convert(out: CodeWriter, value: Value, annotation: Any) -> Value:
     return out.assign(f"{out.bind(CONVERSIONS[annotation])}({value})")
 
 
-def _fits_a_loop(name: str, arguments: list[s.Node]) -> bool:
+def _fits_a_loop(name: str, arguments: list[s.Term]) -> bool:
     match name, arguments:
         case "filter", [s.Arrow([_])]:  # An object has a filter too, whose second parameter is a name.
             return True
@@ -166,17 +166,17 @@ def _fits_a_loop(name: str, arguments: list[s.Node]) -> bool:
     return False
 
 
-def _sorting_key(arguments: list[s.Node]) -> s.Arrow | None:
+def _sorting_key(arguments: list[s.Term]) -> s.Arrow | None:
     """Give the key by which `(a, b) => a.n - b.n` sorts, which takes one call an item, not one a comparison."""
     match arguments:
-        case [s.Arrow([a, b], s.Binary([left, right], ["-"]))] if a != b:
+        case [s.Arrow([a, b], s.Operation([left, right], ["-"]))] if a != b:
             (one, keys), (other, other_keys) = _path(left), _path(right)
             if {one, other} == {a, b} and keys == other_keys:
                 return s.Arrow([one], s.Prefix("+" if one == a else "-", left))
     return None
 
 
-def _path(node: s.Node) -> tuple[str, list[Any]]:
+def _path(node: s.Term) -> tuple[str, list[Any]]:
     match node:
         case s.Name(name):
             return name, []
@@ -232,7 +232,7 @@ def _reduce(out: CodeWriter, items: Value, arrow: s.Arrow, first: Value) -> Valu
     item, total = Value(out.fresh()), out.assign(first.code)
     with out.repeating(f"for {item} in {items}", arrow.names, [total, item]):
         match arrow.body:
-            case s.Binary([s.Name(name), *terms], ["+" | "-", *_] as signs) if out.scope.get(name) is total:
+            case s.Operation([s.Name(name), *terms], ["+" | "-", *_] as signs) if out.scope.get(name) is total:
                 used = {each.name for level in s.levels(s.Array(terms)) for each in level if isinstance(each, s.Name)}
                 if name not in used:
                     return _accumulate(out, total, first, [out.value(term) for term in terms], signs)

@@ -18,7 +18,7 @@ _PLATFORM_NAMES = ("pipe", "task", "snap", "lib", "account", "eval")
 _ONE_FIELD_METHODS = ("get", "getFirst", "hasOwnProperty")
 
 
-def emit(out: CodeWriter, node: s.Node) -> Value:
+def emit(out: CodeWriter, node: s.Term) -> Value:
     return _EMITTERS[type(node)](out, node)
 
 
@@ -34,7 +34,7 @@ def _root(out: CodeWriter, node: s.Root) -> Value:
     return Value("document")
 
 
-def _optional(out: CodeWriter, node: s.Node, default: Any = None) -> Value:
+def _optional(out: CodeWriter, node: s.Term, default: Any = None) -> Value:
     """Write the operand of `typeof` or `??`, in which a missing member is no error."""
     return _chain(out, node, True, default) if isinstance(node, s.Chain) else out.value(node)
 
@@ -68,7 +68,7 @@ def _logical(out: CodeWriter, node: s.Logical) -> Value:
 def _choice(out: CodeWriter, node: s.Choice) -> Value:
     result, values = out.fresh(), []
 
-    def take(branch: s.Node) -> None:
+    def take(branch: s.Term) -> None:
         values.append(out.value(branch))
         out.line(f"{result} = {out.used_once(values[-1])}")
 
@@ -144,7 +144,7 @@ def _chain(out: CodeWriter, node: s.Chain, is_lenient: bool = False, default: An
     value, position = _start(out, node)
     while position < len(node.links):
         match node.links[position : position + 2]:
-            case [s.Index(s.Literal(str(name)), _, at), s.Call(arguments)]:
+            case [s.Index(s.Literal(str(name)), _, at), s.Arguments(arguments)]:
                 value = _method(out, value, name, arguments, at, is_lenient)
                 position += 1
             case [s.Index(key), *rest] if is_lenient:
@@ -161,21 +161,21 @@ def _chain(out: CodeWriter, node: s.Chain, is_lenient: bool = False, default: An
 def _start(out: CodeWriter, node: s.Chain) -> tuple[Value, int]:
     """Give the value that the chain starts with, and how many of its links that took."""
     match node.base, node.links:
-        case s.Root(), [s.Index(s.Literal(method)), s.Call([s.Literal(str(field)), *_]), *_]:
+        case s.Root(), [s.Index(s.Literal(method)), s.Arguments([s.Literal(str(field)), *_]), *_]:
             out.reads.add(field if method in _ONE_FIELD_METHODS else None)
             return Value("document"), 0
-        case s.Root(), [s.Index(), s.Call(), *_]:
+        case s.Root(), [s.Index(), s.Arguments(), *_]:
             return out.value(node.base), 0
         case s.Root(), [s.Index(s.Literal(str(field))), *_]:
             out.reads.add(field)
             return Value("document"), 0
-        case s.Arrow(names, body), [s.Call(arguments), *_]:
+        case s.Arrow(names, body), [s.Arguments(arguments), *_]:
             return out.value(s.Let(names, [*arguments, *[s.Literal(None)] * len(names)], body)), 1
         case s.Name(name), _ if name in out.scope:
             return out.scope[name], 0
         case s.Name("_"), [s.Index(s.Literal(str(param))), *_]:
             return _param(out, param), 1
-        case s.Name(name, at), [s.Call(arguments), *_] if name in FUNCTIONS:
+        case s.Name(name, at), [s.Arguments(arguments), *_] if name in FUNCTIONS:
             return call_function(out, name, arguments, at), 1
         case s.Name(name), [s.Index(s.Literal(str(field)), _, at), *rest] if name in _GLOBALS:
             return _global_member(out, f"{name}.{field}", rest, at)
@@ -184,13 +184,13 @@ def _start(out: CodeWriter, node: s.Chain) -> tuple[Value, int]:
     return value, 0 if len(out.mistakes) == count else len(node.links)  # One mistake is enough for the whole chain.
 
 
-def _global_member(out: CodeWriter, name: str, rest: list[s.Index | s.Call], at: int) -> tuple[Value, int]:
+def _global_member(out: CodeWriter, name: str, rest: list[s.Index | s.Arguments], at: int) -> tuple[Value, int]:
     if name in CONSTANTS:
         return out.constant(CONSTANTS[name]), 1
     if name not in FUNCTIONS:
         siblings = [each for each in (*FUNCTIONS, *CONSTANTS) if each.startswith(name.partition(".")[0] + ".")]
         return out.mistake(f'no function "{name}"{suggest(name, siblings)}', at), 1 + len(rest)
-    if not rest or not isinstance(rest[0], s.Call):
+    if not rest or not isinstance(rest[0], s.Arguments):
         return out.mistake(f"expected {FUNCTIONS[name].usage(name)}", at), 1 + len(rest)
     return call_function(out, name, rest[0].arguments, at), 2
 
@@ -230,7 +230,7 @@ def _param(out: CodeWriter, param: str) -> Value:
     return out.assign(f"params[{out.bind(param)}]", read=read)
 
 
-def _method(out: CodeWriter, target: Value, method: str, arguments: list[s.Node], at: int, is_lenient: bool) -> Value:
+def _method(out: CodeWriter, target: Value, method: str, arguments: list[s.Term], at: int, is_lenient: bool) -> Value:
     if not is_lenient or target.kind:
         return call_method(out, target, method, arguments, at)
     result = out.assign("None")
@@ -272,10 +272,10 @@ def _indexed(container: Value, key: Value, slow: str) -> str:
     return f"{container}[{key}] if {guard} else {slow}"
 
 
-_EMITTERS: dict[type[s.Node], Callable[[CodeWriter, Any], Value]] = {
+_EMITTERS: dict[type[s.Term], Callable[[CodeWriter, Any], Value]] = {
     s.Array: _array,
     s.Arrow: lambda out, node: out.mistake("an arrow fits only in a method that takes one, such as map()", node.at),
-    s.Binary: arithmetic.binary,
+    s.Operation: arithmetic.binary,
     s.Chain: _chain,
     s.Choice: _choice,
     s.Edit: _edit,

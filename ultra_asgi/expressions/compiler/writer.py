@@ -46,7 +46,7 @@ class CodeWriter:
     """Writes one function. Its attributes gather what the function reads, and what is wrong with the expression."""
 
     def __init__(
-        self, emit: Callable[["CodeWriter", s.Node], Value], null_safe: bool, namespace: dict[str, Any], may_guess: bool
+        self, emit: Callable[["CodeWriter", s.Term], Value], null_safe: bool, namespace: dict[str, Any], may_guess: bool
     ) -> None:
         self._emit = emit
         self.null_safe = null_safe
@@ -68,7 +68,7 @@ class CodeWriter:
         self.products = 0
         self._count = 0
 
-    def value(self, node: s.Node) -> Value:
+    def value(self, node: s.Term) -> Value:
         return self._emit(self, node)
 
     def mistake(self, message: str, at: int = 0) -> Value:

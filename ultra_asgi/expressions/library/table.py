@@ -61,13 +61,9 @@ class Builtin:
         return RECEIVERS.get(self.family.group, ())
 
     @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.call)
-
-    @cached_property
     def parameters(self) -> list[inspect.Parameter]:
         """The parameters that an author gives, which are all but a method's receiver."""
-        return list(self.signature.parameters.values())[1 if self.receivers else 0 :]
+        return list(inspect.signature(self.call).parameters.values())[1 if self.receivers else 0 :]
 
     @cached_property
     def least(self) -> int:
@@ -79,8 +75,8 @@ class Builtin:
 
     @cached_property
     def gives(self) -> Any:
-        returned = self.signature.return_annotation
-        return self.family.gives if returned is self.signature.empty else get_origin(returned) or returned
+        returned = inspect.signature(self.call).return_annotation
+        return self.family.gives if returned is inspect.Signature.empty else get_origin(returned) or returned
 
     def annotation(self, position: int) -> Any:
         parameter = self.parameters[min(position, len(self.parameters) - 1)]
