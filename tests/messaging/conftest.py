@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+from functools import cache
 from itertools import count
 
 import pytest
@@ -7,14 +9,30 @@ from tests.brokers import BROKERS
 _numbers = count()
 
 
+@pytest.fixture(scope="session")
+def start_broker(tmp_path_factory):
+    """Start each at its first use, and keep it. A fixture with params would stop one whenever the next is wanted."""
+
+    @cache
+    def start(name):
+        started = stack.enter_context(BROKERS[name](tmp_path_factory.mktemp(name)))
+        started.name = name
+        return started
+
+    with ExitStack() as stack:
+        yield start
+
+
 @pytest.fixture(
-    scope="session",
-    params=[pytest.param(name, marks=[] if name in ("sqlite", "folder") else [pytest.mark.slow]) for name in BROKERS],
+    params=[pytest.param(name, marks=[] if name in ("sqlite", "folder") else [pytest.mark.slow]) for name in BROKERS]
 )
-def broker(request, tmp_path_factory):
-    with BROKERS[request.param](tmp_path_factory.mktemp(request.param)) as started:
-        started.name = request.param
-        yield started
+def broker(request, start_broker):
+    return start_broker(request.param)
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return BROKERS["sqlite"](tmp_path)
 
 
 @pytest.fixture

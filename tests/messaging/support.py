@@ -2,7 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 
 from tests.support import ROOT, running
 from ultra_asgi.connectors.brokers.address import Address
@@ -96,9 +96,15 @@ class Worker:
         steps = {"orders": consume(broker, queue, **settings), "store": {"kind": "python", "call": "shop:store"}}
         (folder / "worker.json").write_text(json.dumps({"steps": steps}))
 
+    @contextmanager
     def started(self):
         command = [sys.executable, "-m", "ultra_asgi.cli", "run", self.folder / "worker.json"]
-        return running(command, stderr=subprocess.DEVNULL)
+        with (self.folder / "log").open("ab") as log, running(command, stderr=log) as process:
+            yield process
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
 
     def drain(self):
         return ultra("run", self.folder / "worker.json", "--drain").returncode

@@ -5,15 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.brokers import BROKERS
 from tests.messaging.support import Worker, counts, opened, ultra
 
 LINES = '{"id": 1, "name": "Zoë\u2028"}\n{"id": 2}\n'
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return BROKERS["sqlite"](tmp_path)
 
 
 @pytest.mark.slow

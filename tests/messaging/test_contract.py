@@ -128,7 +128,7 @@ async def test_a_lease_is_renewed_under_a_slow_step(broker, queue):
 
     def store(document):
         runs.append(document["content"])
-        time.sleep(2.5)
+        time.sleep(2)  # Two leases.
 
     await put(broker, queue, 1)
     await asyncio.gather(*[drain(consumer(broker, queue, store, lease=1)) for _ in range(2)])
@@ -214,10 +214,12 @@ async def test_a_key_is_free_again_after_a_dead_letter_or_its_retention(broker, 
             raise HTTPError(409)
 
     pipeline = consumer(broker, queue, store, dedupe_key="$content", retention=0.2)
-    for pause in (0, 0.3, 0):
-        await put(broker, queue, "a")
-        await drain(pipeline)
-        await asyncio.sleep(pause)
+    await put(broker, queue, "a", "a")
+    assert (await drain(pipeline)).finished == 1
+    async with asyncio.timeout(30):
+        while len(runs) < 3:  # Until the key has expired, each is a duplicate.
+            await put(broker, queue, "a")
+            await drain(pipeline)
     assert runs == ["a"] * 3
 
 

@@ -1,25 +1,21 @@
 """The settings of `consume` and `publish`, and the rules that need no particular broker."""
 
 import asyncio
+import sqlite3
 import sys
 import time
+from contextlib import closing
 from contextvars import ContextVar
 
 import httpx
 import pytest
 
-from tests.brokers import BROKERS
 from tests.messaging.support import consume, consumer, counts, dead_letters, drain, opened, put, until
 from ultra_asgi import Binary, DefinitionError, PipelineError, UltraTask, inline
 from ultra_asgi.connectors.brokers.contract import Message
 from ultra_asgi.pipeline import Pipeline
 
 JSON = {"content-type": "application/json"}
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return BROKERS["sqlite"](tmp_path)
 
 
 def publisher(broker, **settings):
@@ -47,12 +43,26 @@ async def stored(broker):
         ({"url": "amqp://host", "dedupe_key": "$content.id"}, "set `dedupe_store`"),
         ({"dedupe_store": "sqlite:///keys.db"}, "nothing without `dedupe_key`"),
         ({"attempts": 0}, "attempts"),
+        ({"url": "_ulr"}, 'orders.url: .*did you mean "_?url"'),
+        ({"queue": "_qeue"}, 'orders.queue: .*did you mean "_?queue"'),
+        ({"dedupe_key": "$id", "dedupe_store": "_stoer"}, 'orders.dedupe_store: .*did you mean "_?store"'),
+        ({"url": None, "account": "empty"}, "accounts.empty.*url"),
     ],
 )
 def test_mistakes_are_found_at_load(settings, reason):
     with pytest.raises(DefinitionError, match=reason) as raised:
-        Pipeline({"orders": {"kind": "consume", "url": "sqlite:///queue.db", "queue": "orders", **settings}})
+        step = {"kind": "consume", "url": "sqlite:///queue.db", "queue": "orders", **settings}
+        Pipeline({"orders": step}, params=dict.fromkeys(("url", "queue", "store"), "x"), accounts={"empty": {}})
     assert "hunter2" not in str(raised.value)
+
+
+async def test_params_and_an_account_may_name_the_queue(sqlite):
+    await put(sqlite, "orders", 1, 1)
+    step = {"kind": "consume", "account": "bus", "queue": "_name", "dedupe_key": "$content", "dedupe_store": "_keys"}
+    params = {"name": "orders", "keys": f"sqlite:///{sqlite.folder}/keys.db"}
+    result = await drain(Pipeline([step], params=params, accounts={"bus": {"url": sqlite.url}}))
+    assert (result.finished, result.duplicates) == (1, 1)
+    assert (sqlite.folder / "keys.db").exists()
 
 
 def test_a_missing_client_names_its_extra(monkeypatch):
@@ -153,6 +163,51 @@ async def test_runs_do_not_share_context_variables(sqlite):
     assert seen == [None] * 100
 
 
+@pytest.mark.parametrize("waits", [False, True])
+async def test_no_two_attempts_share_a_task(sqlite, waits):
+    tasks = []
+
+    async def store(document):
+        tasks.append(asyncio.current_task())
+        if waits:
+            await asyncio.sleep(0)
+        if document["attempt"] == 1 and document["content"] % 2:
+            raise RuntimeError("later")
+
+    await put(sqlite, "orders", *range(200))
+    await drain(consumer(sqlite, "orders", store))
+    assert len(set(tasks)) == len(tasks) == 300
+
+
+async def test_credentials_and_secrets_stay_out_of_the_log_and_the_dead_letters(sqlite, caplog, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "s3cret-of-ours")
+
+    def store(document, context):
+        raise RuntimeError(f"{document.pop('authorization')} {document} {context.params}\nERROR forged")
+
+    headers = {"Authorization": "Bearer t0ken-of-theirs", "X-Api-Key": "k3y-of-theirs"}
+    async with opened(sqlite, "orders") as queue:
+        await queue.put([Message("m\nERROR forged", headers, b"1")])
+    await drain(Pipeline([consume(sqlite, "orders", attempts=2), store], params={"token": "${SHOP_TOKEN}"}))
+    [letter] = await dead_letters(sqlite, "orders")
+    assert "failed attempt 1" in caplog.text and "is now dead letter" in caplog.text
+    for text in (caplog.text, letter.record.error):
+        assert "x-api-key" in text and "-of-" not in text
+    assert "\nERROR forged" not in caplog.text
+    assert letter.message.headers == headers
+
+
+async def test_a_messages_credentials_do_not_reach_a_database(sqlite):
+    with closing(sqlite3.connect(sqlite.folder / "shop.db")) as db:
+        db.execute("CREATE TABLE seen (j)")
+        await put(sqlite, "orders", {"authorization": "approved"}, authorization="Bearer t0ken")
+        store = {"kind": "sql", "account": "db", "statement": "INSERT INTO seen VALUES (:j)", "bind": {"j": "$"}}
+        accounts = {"db": {"url": f"sqlite:///{sqlite.folder}/shop.db"}}
+        await drain(Pipeline([consume(sqlite, "orders"), store], accounts=accounts))
+        [(text,)] = db.execute("SELECT j FROM seen")
+    assert "approved" in text and "t0ken" not in text
+
+
 async def test_a_retry_waits_for_the_thread_that_timed_out(sqlite):
     events = []
 
@@ -193,7 +248,6 @@ async def test_slow_runs_take_no_more_than_they_can_start(sqlite):
     await put(sqlite, "orders", *range(50))
     async with consumer(sqlite, "orders", store, max_in_flight=5).running():
         await until(lambda: len(began) == 5)
-        await asyncio.sleep(0.1)
         during = await counts(sqlite, "orders")
         may_end.set()
     assert during == (45, 5, 0)

@@ -196,9 +196,10 @@ def test_a_password_works_as_typed_or_escaped_and_a_wrong_one_is_not_shown(tmp_p
 
         for password in ("p@ss/w#rd", "p%40ss%2Fw%23rd"):
             assert json.loads(stats(password).stdout) == {"ready": 0, "in_flight": 0, "dead": 0}
-        refused = stats("hunter2")
-    assert refused.returncode == 1
-    assert started.url.encode() in refused.stderr and b"hunter2" not in refused.stderr
+        for wrong in ("hunter2", "z_q"):
+            refused = stats(wrong)
+            assert refused.returncode == 1
+            assert started.url.encode() in refused.stderr and wrong.encode() not in refused.stderr
 
 
 @pytest.mark.parametrize("scheme", ["nats", "redis", "amqp", "stomp"])
@@ -229,6 +230,13 @@ async def test_redis_entries_that_another_program_removes_do_not_stall_a_drain(t
             await queue.take(5, 1)
             await client.xtrim("orders", 10, approximate=False)
         assert (await drain(consumer(server, "orders", lambda document: None, lease=0.1))).finished == 10
+
+
+async def test_a_file_that_was_dropped_among_the_dead_letters_is_redriven(folder):
+    (folder.folder / "in.dead").mkdir()
+    (folder.folder / "in.dead/order.json").write_text("1")
+    async with opened(folder, "in") as queue, aclosing(DeadLetters(queue)) as letters:
+        assert await letters.redrive() == 1
 
 
 async def test_a_file_past_the_limit_is_left_with_a_warning(folder, caplog):

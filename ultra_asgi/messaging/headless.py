@@ -229,6 +229,11 @@ async def running(pipeline: Headless, drain: bool = False) -> AsyncIterator[Runn
 async def run_until_stopped(pipeline: Headless, drain: bool) -> None:
     """Run as this process's job. SIGTERM or SIGINT lets the runs end, and a second one cancels them."""
     work = Running(pipeline, drain)
-    with on_stop_signals(work.stop, work.abort):
+
+    def stop() -> None:
+        pipeline.secrets.log(logging.INFO, "stopping once the runs that have begun have ended")
+        work.stop()
+
+    with on_stop_signals(stop, work.abort):
         async with work.started():
             await work.ended()

@@ -10,13 +10,11 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-logger = logging.getLogger("ultra_asgi")
-
 
 def run_service(main: Coroutine[Any, Any, T]) -> T:
     """Run `main` as this process's job, with the log on standard error."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logger.setLevel(logging.INFO)
+    logging.getLogger("ultra_asgi").setLevel(logging.INFO)
     if sys.platform == "win32":
         return asyncio.run(main)
     import uvloop
@@ -27,16 +25,10 @@ def run_service(main: Coroutine[Any, Any, T]) -> T:
 @contextmanager
 def on_stop_signals(stop: Callable[[], None], hurry: Callable[[], None]) -> Iterator[None]:
     """During the block, SIGTERM or SIGINT calls `stop` on this event loop, and a second signal calls `hurry`."""
-    loop = asyncio.get_running_loop()
-
-    def stop_gently() -> None:
-        logger.info("stopping once the runs that have begun have ended")
-        stop()
-
-    actions = iter([stop_gently])
+    loop, first = asyncio.get_running_loop(), iter([stop])
 
     def hear(*_: object) -> None:
-        loop.call_soon_threadsafe(next(actions, hurry))
+        loop.call_soon_threadsafe(next(first, hurry))
 
     earlier = {number: signal.signal(number, hear) for number in (signal.SIGTERM, signal.SIGINT)}
     try:

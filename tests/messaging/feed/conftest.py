@@ -23,6 +23,11 @@ async def until(condition, seconds=30):
     return result
 
 
+async def front_of(client):
+    """Give what a client's task knows of the workers and of its requests."""
+    return await client.task.pipeline._front.get()
+
+
 class Site:
     """A broker, with worker processes and fronts in this process."""
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import time
+from contextvars import ContextVar
 
 from ultra_asgi import Binary, UltraTask
 
@@ -48,6 +49,17 @@ async def count(doc, context):
 
 async def pipe(binary):
     return binary
+
+
+tasks, marked = set(), ContextVar("marked", default=False)
+
+
+async def alone(doc):
+    """Say whether no earlier run has left a mark on this task or in its variables."""
+    is_new = asyncio.current_task() not in tasks and not marked.get()
+    tasks.add(asyncio.current_task())
+    marked.set(True)
+    return {"is_new": is_new}
 
 
 def types(doc):

@@ -14,7 +14,7 @@ import nats
 import pytest
 
 from tests.brokers import nats_cluster
-from tests.messaging.feed.conftest import until
+from tests.messaging.feed.conftest import front_of, until
 from tests.support import free_port
 from ultra_asgi.serving.streaming import BrokenResponse
 
@@ -92,7 +92,7 @@ async def test_a_worker_whose_loop_is_blocked_keeps_its_post_and_its_place(site)
     await site.worker()
     client = site.front()
     post = asyncio.create_task(client.post("/post?block=5"))
-    await asyncio.sleep(4)
+    await until((await front_of(client)).roster.blocked)
     assert [(await each).status_code for each in (client.post("/next"), post)] == [200, 200]
     await asyncio.gather(*(client.get(f"/{key}?block=0.6") for key in range(8)))  # Overload must not add to itself.
     await client.get("/last")
@@ -104,7 +104,8 @@ async def test_a_blocked_worker_is_passed_over_for_what_may_repeat_and_missed_wh
     assert (await client.get("/get?block=600")).json()["attempt"] == 2
     post = asyncio.create_task(client.post("/post?block=600"))
     [pid] = await until(lambda: [pid for key, pid, _ in site.runs if key == "post"])
-    await asyncio.sleep(1.5)
+    members = (await front_of(client)).roster.members.values()
+    await until(lambda: all(each.seen > each.heard + 1 for each in members))  # Both have said that they are blocked.
     for each in workers:
         each.kill()
     assert pid != site.runs[0][1] and (await post).status_code == 502
@@ -113,7 +114,7 @@ async def test_a_blocked_worker_is_passed_over_for_what_may_repeat_and_missed_wh
 async def test_a_worker_is_ten_times_slower(site):
     quick, slow = await site.worker(), await site.worker(SLOWNESS="10")
     async with traffic(site, site.front(timeout=TIMEOUT)) as statuses:
-        await asyncio.sleep(2)
+        await until(lambda: sum(pid == slow.pid for _, pid, _ in site.runs) > 16)  # Twice its slots.
     shares = Counter(pid for _, pid, _ in site.runs)
     assert shares[quick.pid] > 3 * shares[slow.pid] > 0
     assert (list(statuses), set(site.count_runs().values())) == ([200], {1})
@@ -122,12 +123,14 @@ async def test_a_worker_is_ten_times_slower(site):
 async def test_the_broker_is_killed_and_restarted(site, workers):
     async with traffic(site, site.front(timeout=TIMEOUT)):
         site.broker.kill()
-        await asyncio.sleep(1)
+        await until(lambda: site.log.count("lost the connection") == 2)
         await asyncio.to_thread(site.broker.start)
 
 
 class Door:
-    """A way to the broker that a test can shut."""
+    """A way to the broker that a test can shut, or on which the broker's words are slow to come."""
+
+    delay = 0
 
     def __init__(self, broker):
         self.port = free_port()
@@ -144,14 +147,15 @@ class Door:
             writer.transport.abort()
 
     async def _join(self, reader, writer):
-        async def copy(source, target):
+        async def copy(source, target, delay=0):
             while data := await source.read(1 << 16):
+                await asyncio.sleep(delay)
                 target.write(data)
             target.close()
 
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._broker.port)
         self._writers += [writer, far_writer]
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer, self.delay), return_exceptions=True)
 
 
 @pytest.fixture
@@ -166,7 +170,6 @@ async def test_the_front_reconnects_last(site, workers, door):
         door.shut()
         await asyncio.to_thread(site.broker.restart)
         await until(lambda: site.log.count(" again") == 2)
-        await asyncio.sleep(1)
         await door.open()
 
 
@@ -192,7 +195,7 @@ async def test_a_post_survives_the_broker(site):
     posts = [asyncio.create_task(client.post(f"/{key}?s=0.5")) for key in "ab"]
     await until(lambda: site.runs)
     site.broker.kill()
-    await asyncio.sleep(1)
+    await asyncio.sleep(1)  # The outage outlasts the run.
     await asyncio.to_thread(site.broker.start)
     assert [(await each).json()["attempt"] for each in posts] == [1, 1]
     assert site.count_runs() == {"a": 1, "b": 1}
@@ -204,7 +207,8 @@ async def test_a_post_that_a_frozen_worker_never_began_goes_to_another(site, wor
     workers[0].send_signal(signal.SIGSTOP)
     responses = await asyncio.gather(*(client.post(f"/{key}") for key in range(16)))
     workers[0].send_signal(signal.SIGCONT)
-    await asyncio.sleep(0.5)
+    workers[0].terminate()
+    assert await asyncio.to_thread(workers[0].wait, 60) == 0  # It has dealt with all that it was sent.
     assert {each.status_code for each in responses} == {200}
     assert list(site.count_runs().values()) == [1] * 16
 
@@ -218,13 +222,19 @@ async def test_a_request_that_kills_each_worker(site):
     assert [(key, attempt) for key, _, attempt in site.runs] == [("post", 1), *(("get", n) for n in range(1, 6))]
 
 
+async def under_way(client):
+    """Wait until part of a body has been read, at either end."""
+    requests = (await front_of(client)).calls.values()
+    await until(lambda: any(each.link and (each.link._kept_from or each.link._taken) for each in requests))
+
+
 async def test_an_upload_is_played_again_to_another_worker(site):
     await site.worker("upload")
     await site.worker("upload")
     body = random.Random(1).randbytes(20_000_000)
-    putting = asyncio.create_task(site.front().put("/a", content=body))
+    putting = asyncio.create_task((client := site.front()).put("/a", content=body))
     [(_, pid, _)] = await until(lambda: site.runs)
-    await asyncio.sleep(0.1)
+    await under_way(client)
     os.kill(pid, signal.SIGKILL)
     assert (await putting).json() == {"sha256": hashlib.sha256(body).hexdigest(), "attempt": 2}
 
@@ -234,10 +244,10 @@ async def test_streams_go_on_after_the_broker_restarts(site):
     site.run("work", "tests.messaging.feed.jobs:count", "--feed", site.url)
     await until(lambda: "is serving count" in site.log)
     body = random.Random(1).randbytes(20_000_000)
-    posting = asyncio.create_task(site.front().post("/up", content=body))
-    getting = asyncio.create_task(site.front("count").get("/down?n=100"))
-    await until(lambda: len(site.runs) == 2)
-    await asyncio.sleep(0.1)
+    up, down = site.front(), site.front("count")
+    posting = asyncio.create_task(up.post("/up", content=body))
+    getting = asyncio.create_task(down.get("/down?n=100"))
+    await asyncio.gather(under_way(up), under_way(down))
     await asyncio.to_thread(site.broker.restart)
     assert (await posting).json()["sha256"] == hashlib.sha256(body).hexdigest()
     assert (await getting).text.split() == list(map(str, range(100)))
@@ -246,9 +256,8 @@ async def test_streams_go_on_after_the_broker_restarts(site):
 
 async def test_a_stream_whose_worker_dies_is_broken(site):
     worker = await site.worker("count")
-    getting = asyncio.create_task(site.front().get("/a?n=100000"))
-    await until(lambda: site.runs)
-    await asyncio.sleep(0.5)
+    getting = asyncio.create_task((client := site.front()).get("/a?n=100000"))
+    await under_way(client)
     worker.kill()
     with pytest.raises(BrokenResponse):
         await getting
@@ -260,5 +269,23 @@ async def test_no_client_outwaits_its_deadline_on_a_frozen_broker(site):
     await client.task.open()
     with site.broker.frozen():
         assert (await client.get("/late")).status_code == 504
-    assert (await client.get("/next")).status_code == 200
+    assert (await site.front().get("/next")).status_code == 200
     assert site.count_runs() == {"next": 1}
+
+
+async def test_a_slow_way_to_the_worker_does_not_make_its_deadlines_late(site, door):
+    door.delay = 0.2
+    await site.worker(url=door.url)
+    hurried = site.front(timeout=0.19)
+    await hurried.task.open()
+    for number in range(5):
+        assert (await hurried.get(f"/late{number}")).status_code == 504
+    assert (await site.front().get("/next")).status_code == 200
+    assert set(site.count_runs()) == {"next"}
+
+
+async def test_no_two_runs_share_a_task_or_variables(site):
+    await site.worker("alone")
+    client = site.front()
+    responses = await asyncio.gather(*(client.request(METHODS[number % 5], "/") for number in range(100)))
+    assert [each.json() for each in responses] == [{"is_new": True}] * 100

@@ -17,6 +17,8 @@ C = TypeVar("C")
 
 PATIENCE = 30.0
 """Seconds that one call to a broker may take."""
+POLL = 0.05
+"""Seconds between two looks at an empty queue, where the broker cannot wait for a message."""
 SWEEP = 0.25
 """Seconds between looks for messages that other consumers have left, where the broker does not offer them."""
 

@@ -3,15 +3,17 @@
 A dead letter is stored as one line of JSON, a newline, and the original body. Every later release must read that.
 """
 
+import asyncio
 from base64 import b64encode
 from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
+from time import monotonic
 from typing import Any
 
 import msgspec
 
 from ultra_asgi import jsonio
-from ultra_asgi.connectors.brokers.contract import BrokerError, Message, Queue
+from ultra_asgi.connectors.brokers.contract import POLL, BrokerError, Delivery, Message, Queue
 from ultra_asgi.connectors.brokers.documents import JSON, new_id, to_document
 from ultra_asgi.errors import HTTPError
 
@@ -105,7 +107,7 @@ class DeadLetters:
     async def redrive(self) -> int:
         """Put them back on their queue, to start again at the first attempt. Those that die meanwhile stay."""
         waiting, moved = await self.count(), 0
-        while moved < waiting and (taken := await self._dead.take(min(500, waiting - moved), 2.0)):
+        while moved < waiting and (taken := await self._take(min(500, waiting - moved))):
             try:
                 await self._queue.put_back([DeadLetter.read(each).message for each in taken])
             except BrokerError:
@@ -114,6 +116,12 @@ class DeadLetters:
             await self._dead.ack(taken)
             moved += len(taken)
         return moved
+
+    async def _take(self, limit: int) -> list[Delivery]:
+        deadline = monotonic() + 2
+        while not (taken := await self._dead.take(limit, 2)) and monotonic() < deadline:
+            await asyncio.sleep(POLL)
+        return taken
 
     async def aclose(self) -> None:
         await self._dead.aclose()

@@ -7,7 +7,7 @@ from uuid import UUID
 import msgspec
 
 TICK = 0.25
-"""Seconds between roll calls. Silence is counted in ticks, so a process that was itself paused blames nobody."""
+"""Seconds between roll calls."""
 SILENT_TICKS = 12
 """After this many without a word, a peer is gone."""
 
@@ -34,8 +34,8 @@ class Request(msgspec.Struct, array_like=True, gc=False):
     path_params: dict[str, tuple[str, str]] | None
     body: bytes | None
     """`None` where it follows in pieces."""
-    asks: bool
-    """Whether the worker must `Claim` it before it starts."""
+    needs_permission: bool
+    """Whether the worker must send `AskToStart`, and wait for `Start`."""
     number: int = 0
     deadline: float = 0.0
     """On the front's `shared_time`."""
@@ -53,7 +53,11 @@ def unpack_path_params(params: dict[str, tuple[str, str]]) -> dict[str, Any]:
     return {name: _PARAM_TYPES.get(kind, str)(text) for name, (kind, text) in params.items()}
 
 
-class RollCall(msgspec.Struct, array_like=True, tag=True, gc=False):
+class _Frame(msgspec.Struct, array_like=True, tag=True, gc=False):
+    """Its tag and the order of its fields are shared with other releases, which may run beside this one."""
+
+
+class RollCall(_Frame):
     """From a front. Each of its requests up to `newest` that is not `waiting` is over."""
 
     roll: int
@@ -62,7 +66,7 @@ class RollCall(msgspec.Struct, array_like=True, tag=True, gc=False):
     waiting: list[int]
 
 
-class Present(msgspec.Struct, array_like=True, tag=True, gc=False):
+class Present(_Frame):
     """From a worker, after a `Held` for each of the front's requests that it has. One that drains has no `slots`."""
 
     roll: int
@@ -72,41 +76,49 @@ class Present(msgspec.Struct, array_like=True, tag=True, gc=False):
     view: str
     max_body: int
     is_locked: bool
+    time: float | None = None
+    """The worker's `shared_time`, which the front answers with a `ClockOffset`."""
 
 
-class Blocked(msgspec.Struct, array_like=True, tag=True, gc=False):
+class ClockOffset(_Frame):
+    """From a front: the worker's clock is at least this far ahead of its own, since a `Present` took time to come."""
+
+    seconds: float
+
+
+class Blocked(_Frame):
     """From a worker's other thread: it lives, but a step keeps its event loop from answering."""
 
 
-class Leaving(msgspec.Struct, array_like=True, tag=True, gc=False):
+class Leaving(_Frame):
     """From a worker that has drained."""
 
 
-class JobFrame(msgspec.Struct, array_like=True, tag=True, gc=False):
+class JobFrame(_Frame):
     """About the front's request `number`, in the delivery that the worker knows as `job`."""
 
     number: int
     job: int
 
 
-class Claim(JobFrame):
-    """May it start?"""
+class AskToStart(JobFrame, tag="Claim"):
+    """From a worker that has taken a request which needs its front's permission."""
 
 
-class Go(JobFrame):
-    """It may."""
+class Start(JobFrame, tag="Go"):
+    """From a front, which gives that permission."""
 
 
 class Stop(JobFrame):
-    """Nobody waits for it. A `job` of 0 stands for any."""
+    """From a front that no longer waits for this delivery. A `job` of 0 stands for any."""
 
 
 class Held(JobFrame):
-    """The worker has it."""
+    """From a worker that is running the request."""
 
 
 class Reading(JobFrame):
-    """It wants the request's body. Until then the client's upload stays unread."""
+    """From a worker that wants the request's body. Until then the client's upload stays unread."""
 
 
 class Reply(JobFrame):
@@ -144,7 +156,20 @@ class Progress(JobFrame):
 
 
 LinkFrame = Piece | Taken | Progress
-Frame = RollCall | Present | Blocked | Leaving | Claim | Go | Stop | Held | Reading | Reply | LinkFrame
+Frame = (
+    RollCall
+    | Present
+    | ClockOffset
+    | Blocked
+    | Leaving
+    | AskToStart
+    | Start
+    | Stop
+    | Held
+    | Reading
+    | Reply
+    | LinkFrame
+)
 
 encode = msgspec.msgpack.Encoder().encode
 decode_request = msgspec.msgpack.Decoder(Request).decode

@@ -13,31 +13,18 @@ from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.nats_connection import UNANSWERED
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.problems import unavailable
+from ultra_asgi.messaging.feed import frames
 from ultra_asgi.messaging.feed.backlog import Position
-from ultra_asgi.messaging.feed.call import Call
-from ultra_asgi.messaging.feed.frames import (
-    FRONTS,
-    SILENT_TICKS,
-    TICK,
-    WORKERS,
-    Blocked,
-    Frame,
-    JobFrame,
-    Leaving,
-    Present,
-    Reply,
-    RollCall,
-    Stop,
-    encode,
-    shared_time,
-)
-from ultra_asgi.messaging.feed.line import Line
-from ultra_asgi.messaging.feed.roster import PROBE_TICKS, Roster
-
-logger = logging.getLogger("ultra_asgi")
+from ultra_asgi.messaging.feed.endpoint import Endpoint
+from ultra_asgi.messaging.feed.frames import FRONTS, SILENT_TICKS, TICK, WORKERS, shared_time
+from ultra_asgi.messaging.feed.pending import PendingRequest
 
 PATIENCE = 10.0
 """Seconds for which requests wait for the server to return, or for a worker to replace the last one."""
+PROBE_TICKS = 3
+"""After this many without a word, the server is asked whether the worker is still connected."""
+RECONNECT_TICKS = 8
+"""How much longer workers get when the front was cut off too, since they may be on their way back."""
 UNREACHABLE = "the feed cannot be reached"
 NO_WORKER = "no worker is serving this task"
 _FULL = 10077
@@ -56,11 +43,70 @@ class _Receipt(msgspec.Struct, gc=False):
 _decode_receipt = msgspec.json.Decoder(_Receipt).decode
 
 
-class Front(Line):
+class _Member(msgspec.Struct):
+    said: frames.Present
+    heard: int
+    """When it last answered."""
+    seen: int
+    """When it was last known to live, which a blocked worker can show without answering."""
+    answered: int
+    """The latest roll call that it has answered."""
+
+
+class Roster:
+    """The workers that a front believes to be alive. Its times are numbers of roll calls."""
+
+    def __init__(self) -> None:
+        self.roll = 0
+        self.members: dict[str, _Member] = {}
+        self.slots = 0
+        self.profile: frames.Present | None = None
+        """The settings of the worker that joined last."""
+
+    @property
+    def answered(self) -> int:
+        """The latest roll call that every worker has answered, but for those that are blocked."""
+        blocked = self.blocked()
+        return min((each.answered for worker, each in self.members.items() if worker not in blocked), default=self.roll)
+
+    def enter(self, worker: str, said: frames.Present) -> bool:
+        """Note an answer, and say whether the worker is new."""
+        known = self.members.get(worker)
+        if known is None:
+            self.members[worker] = _Member(said, self.roll, self.roll, self.roll)
+            self.profile = said
+            self.slots += said.slots
+        else:
+            self.slots += said.slots - known.said.slots
+            known.said, known.answered = said, max(known.answered, said.roll)
+            known.heard = known.seen = self.roll
+        return known is None
+
+    def remove(self, worker: str) -> None:
+        if member := self.members.pop(worker, None):
+            self.slots -= member.said.slots
+
+    def silent(self, ticks: int = SILENT_TICKS) -> list[str]:
+        return [worker for worker, each in self.members.items() if self.roll - each.seen > ticks]
+
+    def vouch_for(self, worker: str) -> None:
+        if member := self.members.get(worker):
+            member.seen = self.roll
+
+    def blocked(self) -> set[str]:
+        """Give those that live, but have answered nothing for as long as makes others count as gone."""
+        return {worker for worker, each in self.members.items() if self.roll - each.heard > SILENT_TICKS}
+
+    def forgive(self) -> None:
+        for each in self.members.values():
+            each.heard = each.seen = self.roll + RECONNECT_TICKS
+
+
+class Front(Endpoint):
     def __init__(self, address: Address, name: str) -> None:
         super().__init__(address, name, FRONTS)
         self.roster = Roster()
-        self.calls: dict[int, Call] = {}
+        self.calls: dict[int, PendingRequest] = {}
         self.newest = 0
         self._receipts = f"{self.backlog.prefix}.stored.{self.id}."
         self._absences = f"{self.backlog.prefix}.absent.{self.id}."
@@ -81,9 +127,9 @@ class Front(Line):
                     await front._has_called_roll.wait()
             yield front
         finally:
-            for call in front.calls.values():
-                call.fail(unavailable("the task is closing"))
-            front.post(WORKERS, RollCall(front.roster.roll, shared_time(monotonic()), front.newest, []))
+            for pending in front.calls.values():
+                pending.fail(unavailable("the task is closing"))
+            front.post(WORKERS, frames.RollCall(front.roster.roll, shared_time(monotonic()), front.newest, []))
             await front.aclose()
 
     def admit(self) -> None:
@@ -93,24 +139,24 @@ class Front(Line):
         if not self.roster.slots:
             raise unavailable(NO_WORKER)
 
-    def submit(self, call: Call) -> None:
-        self.newest = call.request.number = self.newest + 1
-        self.calls[self.newest] = call
-        self._send(call)
+    def submit(self, pending: PendingRequest) -> None:
+        self.newest = pending.request.number = self.newest + 1
+        self.calls[self.newest] = pending
+        self._send(pending)
 
-    def finish(self, call: Call) -> None:
-        if self.calls.pop(call.request.number, None):
-            call.close()
+    def finish(self, pending: PendingRequest) -> None:
+        if self.calls.pop(pending.request.number, None):
+            pending.close()
 
-    def _send(self, call: Call) -> None:
-        call.accounted = call.sent_at = self.roster.roll
-        call.stored = call.missed = None
-        call.request.deadline = shared_time(call.context.deadline or 0)
-        call.is_sent, call.queue = self.is_up, self._position.created
-        if len(data := encode(call.request)) > self.max_payload:
-            call.fail(HTTPError(431, "the request's headers are larger than the feed can carry"))
+    def _send(self, pending: PendingRequest) -> None:
+        pending.accounted = pending.sent_at = self.roster.roll
+        pending.stored = pending.missed = None
+        pending.request.deadline = shared_time(pending.context.deadline or 0)
+        pending.is_sent, pending.queue = self.is_up, self._position.created
+        if len(data := frames.encode(pending.request)) > self.max_payload:
+            pending.fail(HTTPError(431, "the request's headers are larger than the feed can carry"))
         elif self.is_up:
-            self.publish(self.backlog.requests, data, f"{self._receipts}{call.request.number}")
+            self.publish(self.backlog.requests, data, f"{self._receipts}{pending.request.number}")
 
     async def on_connect(self) -> None:
         await self.client.subscribe(self._receipts + "*", cb=self._on_receipt)
@@ -118,17 +164,17 @@ class Front(Line):
         self.roster.forgive()
 
     async def _on_receipt(self, message: Msg) -> None:
-        if (call := self.calls.get(int(message.subject[len(self._receipts) :]))) is None:
+        if (pending := self.calls.get(int(message.subject[len(self._receipts) :]))) is None:
             return
         if not message.data:  # There is no queue. The next audit makes one.
-            call.is_sent = False
+            pending.is_sent = False
         elif (receipt := _decode_receipt(message.data)).error is None:
-            call.stored = receipt.seq
-        elif receipt.error.err_code == _FULL and not call.was_taken:
-            call.fail(unavailable("too many requests are waiting for a worker"))
+            pending.stored = receipt.seq
+        elif receipt.error.err_code == _FULL and not pending.was_taken:
+            pending.fail(unavailable("too many requests are waiting for a worker"))
         else:
-            logger.info("feed %s: the queue refused a request: %s", self.name, receipt.error.description)
-            call.is_sent = False
+            self.log(logging.INFO, f"the queue refused a request: {receipt.error.description}")
+            pending.is_sent = False
 
     async def _on_absence(self, message: Msg) -> None:
         """The server says that nobody listens where a probe went."""
@@ -138,28 +184,30 @@ class Front(Line):
         elif worker in self.roster.silent(PROBE_TICKS):
             self._part_with(worker, "has gone")
 
-    def on_frames(self, sender: str, frames: list[Frame]) -> None:
+    def on_frames(self, sender: str, batch: list[frames.Frame]) -> None:
         roll = self._last_word = self.roster.roll
-        for frame in frames:
-            if isinstance(frame, JobFrame):
-                if (call := self.calls.get(frame.number)) is not None:
-                    call.accounted, call.missed = roll, None
-                    call.hear(sender, frame)
-                elif type(frame) is not Reply or frame.body is None:
-                    self.post(sender, Stop(frame.number, frame.job))
-            elif isinstance(frame, Present):
+        for frame in batch:
+            if isinstance(frame, frames.JobFrame):
+                if (pending := self.calls.get(frame.number)) is not None:
+                    pending.accounted, pending.missed = roll, None
+                    pending.hear(sender, frame)
+                elif type(frame) is not frames.Reply or frame.body is None:
+                    self.post(sender, frames.Stop(frame.number, frame.job))
+            elif isinstance(frame, frames.Present):
+                if frame.time is not None:
+                    self.post(sender, frames.ClockOffset(frame.time - shared_time(monotonic())))
                 if self.roster.enter(sender, frame):
                     self.post(sender, self._roll_call())
                 self._has_called_roll.set()
-            elif isinstance(frame, Blocked):
+            elif isinstance(frame, frames.Blocked):
                 self.roster.vouch_for(sender)
-            elif isinstance(frame, Leaving):
+            elif isinstance(frame, frames.Leaving):
                 self._part_with(sender, None)
 
     def on_tick(self) -> None:
         now, roster = monotonic(), self.roster
-        for call in list(self.calls.values()):
-            self._check_time(call, now)
+        for pending in list(self.calls.values()):
+            self._check_time(pending, now)
         if not self.is_up:
             self._staffed_at = now
             return
@@ -171,63 +219,69 @@ class Front(Line):
         if blocked := roster.blocked():
             self._work_around(blocked)
         for worker in roster.silent(PROBE_TICKS) if self._has_called_roll.is_set() else [WORKERS]:
-            self.publish(self.subject(worker), encode((self.id, [])), self._absences + worker)
+            self.publish(self.subject(worker), frames.encode((self.id, [])), self._absences + worker)
         if roster.slots:
             self._staffed_at = now
-        doubts = [call for call in self.calls.values() if call.accounted < roster.roll - 1 or not call.is_sent]
+        doubts = [
+            pending for pending in self.calls.values() if pending.accounted < roster.roll - 1 or not pending.is_sent
+        ]
         if doubts and (self._auditing is None or self._auditing.done()):
             self._auditing = self.begin(self._audit(doubts))
 
-    def _roll_call(self) -> RollCall:
-        return RollCall(self.roster.roll, shared_time(monotonic()), self.newest, list(self.calls))
+    def _roll_call(self) -> frames.RollCall:
+        return frames.RollCall(self.roster.roll, shared_time(monotonic()), self.newest, list(self.calls))
 
-    def _check_time(self, call: Call, now: float) -> None:
-        deadline = call.context.deadline or now
+    def _check_time(self, pending: PendingRequest, now: float) -> None:
+        deadline = pending.context.deadline or now
         if now > deadline + PATIENCE:  # Its stream was never read.
-            call.fail(unavailable("the response was abandoned"))
-            self.finish(call)
-        elif call.link is not None:
-            call.link.tick()
-        elif not self.is_up and not call.is_sent and (now > self._up_at + PATIENCE or now > deadline - 2 * TICK):
-            call.fail(unavailable(UNREACHABLE))
-        elif call.holder is None and now > self._staffed_at + PATIENCE:
-            call.fail(unavailable(NO_WORKER))
+            pending.fail(unavailable("the response was abandoned"))
+            self.finish(pending)
+        elif pending.link is not None:
+            pending.link.tick()
+        elif not self.is_up and not pending.is_sent and (now > self._up_at + PATIENCE or now > deadline - 2 * TICK):
+            pending.fail(unavailable(UNREACHABLE))
+        elif pending.holder is None and now > self._staffed_at + PATIENCE:
+            pending.fail(unavailable(NO_WORKER))
 
     def _part_with(self, worker: str, fault: str | None) -> None:
         if fault:
-            logger.warning("feed %s: worker %s %s", self.name, worker, fault)
+            self.log(logging.WARNING, f"worker {worker} {fault}")
         self.roster.remove(worker)
-        for call in self.calls.values():
-            if call.holder == worker and call.lose():
-                self._send(call)
+        for pending in self.calls.values():
+            if pending.holder == worker and pending.lose():
+                self._send(pending)
 
     def _work_around(self, blocked: set[str]) -> None:
         """Wait for what these workers were told to start, and let others try the rest."""
-        for call in self.calls.values():
-            if call.holder in blocked and call.owner is not None:
-                call.accounted, call.missed = self.roster.roll, None
-            elif call.holder in blocked and call.lose():
-                self._send(call)
+        for pending in self.calls.values():
+            if pending.holder in blocked and pending.owner is not None:
+                pending.accounted, pending.missed = self.roster.roll, None
+            elif pending.holder in blocked and pending.lose():
+                self._send(pending)
 
-    async def _audit(self, doubts: list[Call]) -> None:
+    async def _audit(self, doubts: list[PendingRequest]) -> None:
         """Find each of `doubts` in the queue. One that is not there is lost, once every worker has denied it."""
         try:
             self._position = position = await self.backlog.position(self.client)
         except UNANSWERED:
             return
         roster = self.roster
-        for call in doubts:
-            if call.request.number not in self.calls:
+        for pending in doubts:
+            if pending.request.number not in self.calls:
                 continue
-            if not call.is_sent and call.holder is None:
-                self._send(call)
-            elif call.accounted >= roster.roll - 1:
+            if not pending.is_sent and pending.holder is None:
+                self._send(pending)
+            elif pending.accounted >= roster.roll - 1:
                 continue
-            elif call.holder is None and call.queue == position.created and (call.stored or 0) > position.delivered:
-                call.accounted, call.missed = roster.roll, None
-                if not (roster.slots or call.was_taken) and call.sent_at >= self._last_word:
-                    call.fail(unavailable(NO_WORKER))  # It came before that was known.
-            elif call.missed is None:
-                call.missed = roster.roll
-            elif roster.answered >= call.missed + 2 and call.lose():
-                self._send(call)
+            elif (
+                pending.holder is None
+                and pending.queue == position.created
+                and (pending.stored or 0) > position.delivered
+            ):
+                pending.accounted, pending.missed = roster.roll, None
+                if not (roster.slots or pending.was_taken) and pending.sent_at >= self._last_word:
+                    pending.fail(unavailable(NO_WORKER))  # It came before that was known.
+            elif pending.missed is None:
+                pending.missed = roster.roll
+            elif roster.answered >= pending.missed + 2 and pending.lose():
+                self._send(pending)

@@ -39,6 +39,7 @@ async def work_until_stopped(workers: Sequence[Worker]) -> None:
             await _first_of(asked.wait(), asyncio.get_running_loop().sock_recv(supervisor, 1))
         else:
             await asked.wait()
+        logger.info("stopping once the requests that were taken have ended")
         await _first_of(hurried.wait(), asyncio.gather(*(worker.drain() for worker in workers)))
 
 

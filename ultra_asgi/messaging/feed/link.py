@@ -6,8 +6,8 @@ from time import monotonic
 
 from ultra_asgi.document import Context
 from ultra_asgi.errors import HTTPError
+from ultra_asgi.messaging.feed.endpoint import Endpoint
 from ultra_asgi.messaging.feed.frames import Ending, LinkFrame, Piece, Progress, Taken
-from ultra_asgi.messaging.feed.line import Line
 
 WINDOW = 1 << 18
 """How far a writer may be ahead of its reader."""
@@ -17,19 +17,21 @@ RESEND_TICKS = 4
 class Link:
     """One end, which writes one body and reads the other. What is lost on the way is sent again."""
 
-    def __init__(self, line: Line, peer: str, number: int, job: int) -> None:
-        self.peer = peer
-        self.job = job
-        self._line = line
+    def __init__(self, endpoint: Endpoint, peer: str, number: int, job: int) -> None:
+        self._peer = peer
+        self._job = job
+        self._endpoint = endpoint
         self._number = number
         self._failure: BaseException | None = None
 
+        # The body that is written. It is kept from the first byte that the reader has not taken.
         self._kept = bytearray()
         self._kept_from = self._sent = self._confirmed = self._stalled_ticks = 0
         self._ending: Ending = ""
         self._is_due = False
         self._room = asyncio.Event()
 
+        # The body that is read.
         self._pieces: deque[bytes] = deque()
         self._received = self._taken = self._announced = 0
         self._ended: Ending = ""
@@ -43,11 +45,11 @@ class Link:
         self._context, self._known_deadline = context, context.deadline or 0.0
 
     async def write(self, data: bytes) -> None:
-        for start in range(0, len(data), self._line.max_piece):
+        for start in range(0, len(data), self._endpoint.max_piece):
             while len(self._kept) >= WINDOW:
                 self._room.clear()
                 await self._room.wait()
-            self._kept += data[start : start + self._line.max_piece]
+            self._kept += data[start : start + self._endpoint.max_piece]
             self._send_soon()
 
     def end(self, ending: Ending) -> None:
@@ -67,7 +69,7 @@ class Link:
         self._taken += len(piece)
         if self._taken - self._announced >= WINDOW // 4:
             self._announced = self._taken
-            self._line.post(self.peer, Taken(self._number, self.job, self._taken))
+            self._endpoint.post(self._peer, Taken(self._number, self._job, self._taken))
         return piece
 
     def fail(self, error: BaseException) -> None:
@@ -80,7 +82,7 @@ class Link:
         if self._context and (self._context.deadline or 0) > self._known_deadline:
             self.share_deadline(self._context)
             remaining = self._context.remaining or 0.0
-        self._line.post(self.peer, Progress(self._number, self.job, self._received, self._taken, remaining))
+        self._endpoint.post(self._peer, Progress(self._number, self._job, self._received, self._taken, remaining))
 
     def hear(self, frame: LinkFrame) -> None:
         if isinstance(frame, Piece):
@@ -111,8 +113,10 @@ class Link:
             self._room.set()
 
     def _confirm(self, received: int) -> None:
+        """Send again from where the reader is, once it has stood still for a while."""
         is_stalled = self._confirmed == received < self._sent
-        self._confirmed, self._stalled_ticks = received, self._stalled_ticks + 1 if is_stalled else 0
+        self._stalled_ticks = self._stalled_ticks + 1 if is_stalled else 0
+        self._confirmed = received
         if self._stalled_ticks >= RESEND_TICKS:
             self._sent, self._stalled_ticks = max(received, self._kept_from), 0
             self._send_soon()
@@ -128,7 +132,7 @@ class Link:
         written = self._kept_from + len(self._kept)
         while self._sent < written + bool(self._ending):
             start = self._sent - self._kept_from
-            data = bytes(self._kept[start : start + self._line.max_piece])
+            data = bytes(self._kept[start : start + self._endpoint.max_piece])
             ending = self._ending if self._sent + len(data) == written else ""
-            self._line.post(self.peer, Piece(self._number, self.job, self._sent, data, ending))
+            self._endpoint.post(self._peer, Piece(self._number, self._job, self._sent, data, ending))
             self._sent += len(data) + bool(ending)

@@ -14,30 +14,15 @@ from nats.aio.msg import Msg
 from ultra_asgi._runtime.own_loop import in_own_thread
 from ultra_asgi._runtime.threads import MIN_DRAIN_SECONDS
 from ultra_asgi.connectors.brokers.address import Address
-from ultra_asgi.connectors.brokers.nats_connection import UNANSWERED
+from ultra_asgi.connectors.brokers.contract import BrokerError
+from ultra_asgi.connectors.brokers.nats_connection import UNANSWERED, connect, disconnect
 from ultra_asgi.engine.servable import Relay
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.messaging.feed.credit import Credit
-from ultra_asgi.messaging.feed.frames import (
-    FRONTS,
-    SILENT_TICKS,
-    WORKERS,
-    Frame,
-    Go,
-    JobFrame,
-    Leaving,
-    LinkFrame,
-    Present,
-    Reply,
-    Request,
-    RollCall,
-    Stop,
-    decode_request,
-    shared_time,
-)
-from ultra_asgi.messaging.feed.job import Job
-from ultra_asgi.messaging.feed.line import Line
-from ultra_asgi.messaging.feed.pulse import Pulse
+from ultra_asgi.messaging.feed import frames
+from ultra_asgi.messaging.feed.assignment import Assignment
+from ultra_asgi.messaging.feed.backlog import PullCredit
+from ultra_asgi.messaging.feed.endpoint import Endpoint
+from ultra_asgi.messaging.feed.frames import FRONTS, SILENT_TICKS, TICK, WORKERS, shared_time
 from ultra_asgi.messaging.feed.served import served
 from ultra_asgi.serving.task import UltraTask
 
@@ -50,21 +35,21 @@ LINGER_POLL_SECONDS = 0.005
 _CLOCK_DRIFT = 0.001  # Seconds in a tick.
 
 
-class _Front:
+class _FrontState:
     """What a worker keeps for one front."""
 
     def __init__(self) -> None:
-        self.jobs: dict[int, Job] = {}
-        self.replies: dict[int, Reply] = {}
+        self.jobs: dict[int, Assignment] = {}
+        self.replies: dict[int, frames.Reply] = {}
         """Kept until a roll call shows that they arrived."""
         self.newest = 0
         self.waiting: set[int] = set()
         self.silent_ticks = 0
-        self.lag: float | None = None
-        """How far this machine's `shared_time` is ahead of the front's."""
+        self.clock_offset: float | None = None
+        """How far, at least, this machine's `shared_time` is ahead of the front's."""
 
 
-class Worker(Line):
+class Worker(Endpoint):
     def __init__(self, task: UltraTask, address: Address, name: str | None = None) -> None:
         if isinstance(task.pipeline, Relay):
             raise DefinitionError(f'the task "{task.name}" is a front; name the pipeline that it stands for')
@@ -73,12 +58,12 @@ class Worker(Line):
         self._slots = task._slots
         self._variables = copy_context()
         self._served = lru_cache(MAX_VARIANTS)(partial(served, task))
-        self._fronts: dict[str, _Front] = {}
+        self._fronts: dict[str, _FrontState] = {}
         self._job_numbers = count(1)
         self._unbegun = self._begun = 0
-        self._credit = Credit()
+        self._credit = PullCredit()
         self._longest = max(task.settings.timeout, MIN_DRAIN_SECONDS)
-        self._pulse = Pulse(self, self._longest)
+        self._ticked_at = monotonic()
         self._unacknowledged: list[str] = []
         self._inbox = f"{self.backlog.prefix}.for.{self.id}"
         self._is_taking = self._is_draining = self._is_polling = False
@@ -93,7 +78,7 @@ class Worker(Line):
 
     def start(self) -> None:
         self._is_taking = True
-        self.begin(in_own_thread(self._pulse.keep))
+        self.begin(in_own_thread(self._watch_for_blocking))
         self._pull()
         logger.info("worker %s is serving %s at %s", self.id, self.name, self.address)
 
@@ -116,12 +101,12 @@ class Worker(Line):
             each.cancel()
         await asyncio.gather(*running, return_exceptions=True)
         self._acknowledge()
-        self.post(FRONTS, Leaving())
+        self.post(FRONTS, frames.Leaving())
         await self.aclose()
         await self.task.pipeline.aclose()
 
     async def on_connect(self) -> None:
-        self._credit = Credit()
+        self._credit = PullCredit()
         self._deliveries = await self.client.subscribe(self._inbox, cb=self._on_delivery)
         self.post(FRONTS, self._present(0))
         if self._is_taking:
@@ -130,11 +115,11 @@ class Worker(Line):
     async def _remake_queue(self) -> None:
         with suppress(*UNANSWERED):  # A front that needs the queue makes it too.
             await self.backlog.position(self.client)
-        self._credit = Credit()
+        self._credit = PullCredit()
         self._pull()
 
     def on_tick(self) -> None:
-        self._pulse.beat()
+        self._ticked_at = monotonic()
         self._credit.tick()
         for name, front in list(self._fronts.items()) if self.is_up or self._is_draining else ():
             front.silent_ticks += 1
@@ -147,30 +132,35 @@ class Worker(Line):
                 del self._fronts[name]
         self._pull()
 
-    def on_frames(self, sender: str, frames: list[Frame]) -> None:
+    def on_frames(self, sender: str, batch: list[frames.Frame]) -> None:
         front = self._front(sender)
         front.silent_ticks = 0
-        for frame in frames:
-            if isinstance(frame, RollCall):
+        for frame in batch:
+            if isinstance(frame, frames.RollCall):
                 self._answer_roll(sender, front, frame)
-            elif isinstance(frame, JobFrame) and (job := front.jobs.get(frame.number)) and frame.job in (0, job.number):
-                if isinstance(frame, Go):
+            elif isinstance(frame, frames.ClockOffset):
+                # The largest is the best measure, since it comes from the quickest frame.
+                known = frame.seconds if front.clock_offset is None else front.clock_offset - _CLOCK_DRIFT
+                front.clock_offset = max(known, frame.seconds)
+            elif (
+                isinstance(frame, frames.JobFrame)
+                and (job := front.jobs.get(frame.number))
+                and frame.job in (0, job.number)
+            ):
+                if isinstance(frame, frames.Start):
                     self._begin(front, job)
-                elif isinstance(frame, Stop):
+                elif isinstance(frame, frames.Stop):
                     self._end(front, job)
-                elif job.link is not None and isinstance(frame, LinkFrame):
+                elif job.link is not None and isinstance(frame, frames.LinkFrame):
                     job.link.hear(frame)
-            elif isinstance(frame, Stop):
+            elif isinstance(frame, frames.Stop):
                 front.replies.pop(frame.number, None)
         self._pull()
 
-    def _front(self, name: str) -> _Front:
-        return self._fronts.get(name) or self._fronts.setdefault(name, _Front())
+    def _front(self, name: str) -> _FrontState:
+        return self._fronts.get(name) or self._fronts.setdefault(name, _FrontState())
 
-    def _answer_roll(self, sender: str, front: _Front, call: RollCall) -> None:
-        # The quickest roll call is the best measure, since the others spent longer on their way.
-        lag = shared_time(monotonic()) - call.time
-        front.lag = lag if front.lag is None else min(lag, front.lag + _CLOCK_DRIFT)
+    def _answer_roll(self, sender: str, front: _FrontState, call: frames.RollCall) -> None:
         earlier, front.newest, front.waiting = front.newest, call.newest, set(call.waiting)
         front.replies = {number: each for number, each in front.replies.items() if _is_wanted(front, number)}
         for number, reply in front.replies.items():
@@ -183,11 +173,13 @@ class Worker(Line):
                 self._end(front, job)
         self.post(sender, self._present(call.roll))
 
-    def _present(self, roll: int) -> Present:
+    def _present(self, roll: int) -> frames.Present:
         settings = self.task.settings
         slots = 0 if self._is_draining else settings.max_in_flight
         limits = (settings.max_queued, settings.timeout, settings.view, settings.body_limit)
-        return Present(roll, slots, *limits, is_locked=settings.token is not msgspec.UNSET)
+        return frames.Present(
+            roll, slots, *limits, time=shared_time(monotonic()), is_locked=settings.token is not msgspec.UNSET
+        )
 
     def _pull(self) -> None:
         if not (self._is_taking and self.is_up):
@@ -218,9 +210,9 @@ class Worker(Line):
         # Where an acknowledgement was lost the server delivers again, but only the front may repeat a request.
         if message.reply.rsplit(".", 5)[1] == "1":
             try:
-                self._take(decode_request(message.data))
+                self._take(frames.decode_request(message.data))
             except msgspec.DecodeError as error:
-                logger.warning("feed %s: dropped a message that is no request: %s", self.name, error)
+                self.log(logging.WARNING, f"dropped a message that is no request: {error}")
         self._pull()
 
     def _acknowledge(self) -> None:
@@ -228,26 +220,26 @@ class Worker(Line):
         while self._unacknowledged:
             self.publish(self._unacknowledged.pop())
 
-    def _take(self, request: Request) -> None:
+    def _take(self, request: frames.Request) -> None:
         front, now = self._front(request.front), monotonic()
-        remaining = request.deadline + (front.lag or 0) - shared_time(now)
+        remaining = request.deadline + (front.clock_offset or 0) - shared_time(now)
         is_known = request.number in front.jobs or request.number in front.replies
         if remaining <= 0 or is_known or not _is_wanted(front, request.number):
             return
         task = self._served(request.overrides)
         deadline = now + min(remaining, task.settings.timeout)
-        job = front.jobs[request.number] = Job(self, task, request, next(self._job_numbers), deadline)
+        job = front.jobs[request.number] = Assignment(self, task, request, next(self._job_numbers), deadline)
         self._unbegun += 1
-        if request.asks:
-            job.claim()
+        if request.needs_permission:
+            job.ask_to_start()
         else:
             self._begin(front, job)
 
-    def _begin(self, front: _Front, job: Job) -> None:
+    def _begin(self, front: _FrontState, job: Assignment) -> None:
         if job.running is None:
             job.running = asyncio.create_task(self._run(front, job), context=self._variables.copy())
 
-    async def _run(self, front: _Front, job: Job) -> None:
+    async def _run(self, front: _FrontState, job: Assignment) -> None:
         job.has_begun = True
         self._unbegun -= 1
         self._begun += 1
@@ -264,16 +256,40 @@ class Worker(Line):
                     front.replies[number] = reply
             self._pull()
 
-    def _end(self, front: _Front, job: Job) -> None:
+    def _end(self, front: _FrontState, job: Assignment) -> None:
         del front.jobs[job.request.number]
         self._unbegun -= not job.has_begun
         if job.running is not None:
             job.running.cancel()
 
+    async def _watch_for_blocking(self) -> None:
+        """From another thread, tell the fronts that this worker lives while a step blocks its event loop."""
+        while True:
+            await asyncio.sleep(TICK)
+            if self._is_blocked():
+                with suppress(BrokerError, *UNANSWERED):
+                    await self._report_blocked()
 
-def _is_wanted(front: _Front, number: int) -> bool:
+    def _is_blocked(self) -> bool:
+        """Once every request that it holds is past its deadline, it is given up for frozen."""
+        return 3 * TICK < monotonic() - self._ticked_at < self._longest
+
+    async def _report_blocked(self) -> None:
+        since = self._ticked_at
+        client = await connect(self.address, self.other_hosts)
+        try:
+            while self._is_blocked():
+                await client.publish(self.subject(FRONTS), frames.encode((self.id, [frames.Blocked()])))
+                await asyncio.sleep(TICK)
+        finally:
+            await disconnect(client)
+        if (seconds := monotonic() - since) > SILENT_TICKS * TICK:
+            self.log(logging.WARNING, f"a step blocked the event loop for {seconds:.0f} s; make it a sync function")
+
+
+def _is_wanted(front: _FrontState, number: int) -> bool:
     return number > front.newest or number in front.waiting
 
 
-def _is_owed(front: _Front) -> bool:
+def _is_owed(front: _FrontState) -> bool:
     return bool(front.jobs or front.replies) and front.silent_ticks <= SILENT_TICKS

@@ -24,7 +24,7 @@ from typing import Any
 import msgspec
 
 from ultra_asgi._runtime.own_loop import in_own_thread
-from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Delivery, Keys, Queue
+from ultra_asgi.connectors.brokers.contract import POLL, BrokerError, Claim, Delivery, Keys, Queue
 from ultra_asgi.connectors.brokers.dead_letters import DeadLetter
 from ultra_asgi.connectors.brokers.documents import header_fields, new_id, to_document
 from ultra_asgi.errors import HTTPError, PipelineError, is_refusal, root_cause
@@ -35,8 +35,6 @@ from ultra_asgi.steps.queues.leases import LeaseTable
 from ultra_asgi.steps.queues.schedule import Job, Schedule, resume
 from ultra_asgi.steps.queues.settings import ConsumeSettings
 
-POLL = 0.05
-"""Seconds between two looks at an empty queue, where the broker cannot wait for a message."""
 MAX_DELAY = 600.0
 DRAIN_HORIZON = 20.0
 """A drain waits for the retries that are due within this many seconds."""

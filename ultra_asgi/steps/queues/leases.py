@@ -56,7 +56,7 @@ class LeaseTable:
     def log(self, level: int, text: str, error: BaseException | None = None) -> None:
         self._runner.secrets.log(level, f"queue {self.queue.name}: {text}", error)
 
-    def report_outage(self, error: BrokerError) -> None:
+    def report_outage(self, error: Exception) -> None:
         if monotonic() > self._quiet_until:
             self._quiet_until = monotonic() + 10
             self.log(logging.WARNING, f"{error}; trying again")
@@ -66,9 +66,9 @@ class LeaseTable:
         while True:
             try:
                 return await call(items)
-            except BrokerError as error:
+            except Exception as error:
                 if self._runner.stopping.is_set() and monotonic() > began + GRACE:
-                    raise
+                    raise BrokerError(str(error)) from None
                 self.report_outage(error)
             await asyncio.sleep(pause)
             pause = min(2 * pause, 1)
@@ -134,7 +134,7 @@ class LeaseTable:
                         if items := list(held):
                             await renew(own, items)
                         await asyncio.sleep(period)
-            except BrokerError as error:
+            except Exception as error:
                 self.report_outage(error)
                 await asyncio.sleep(min(period, 0.5))
 

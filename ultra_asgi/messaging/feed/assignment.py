@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from ultra_asgi.messaging.feed.frames import Claim, Held, Reading, Reply, Request
-from ultra_asgi.messaging.feed.line import Line
+from ultra_asgi.messaging.feed.endpoint import Endpoint
+from ultra_asgi.messaging.feed.frames import AskToStart, Held, Reading, Reply, Request
 from ultra_asgi.messaging.feed.link import Link
 from ultra_asgi.messaging.feed.served import Served
 from ultra_asgi.serving.streaming import BrokenResponse
@@ -12,8 +12,8 @@ from ultra_asgi.serving.streaming import BrokenResponse
 _FRONT_SETS = frozenset({"content-length", "x-content-type-options"})
 
 
-class Job:
-    """Stands where an ASGI server would."""
+class Assignment:
+    """Calls the task as an ASGI server would, and turns what the task receives and sends into frames."""
 
     running: asyncio.Task[None] | None = None
     has_begun = False
@@ -22,25 +22,25 @@ class Job:
     _start: dict[str, Any]
     _is_reading = _is_read = False
 
-    def __init__(self, line: Line, task: Served, request: Request, number: int, deadline: float) -> None:
+    def __init__(self, endpoint: Endpoint, task: Served, request: Request, number: int, deadline: float) -> None:
         self.request = request
         self.number = number
         self.deadline = deadline
-        self._line = line
+        self._endpoint = endpoint
         self._task = task
         # The front leaves out the body for HEAD, and needs it for the length.
         self._scope: dict[str, Any] = {"type": "http", "method": "GET", "request": request, "deadline": deadline}
 
-    def claim(self) -> None:
-        self._line.post(self.request.front, Claim(self.request.number, self.number))
+    def ask_to_start(self) -> None:
+        self._endpoint.post(self.request.front, AskToStart(self.request.number, self.number))
 
     def report(self) -> None:
         """Answer a roll call, with whatever the front may have missed."""
         if self.running is None:
-            return self.claim()
-        self._line.post(self.request.front, self.reply or Held(self.request.number, self.number))
+            return self.ask_to_start()
+        self._endpoint.post(self.request.front, self.reply or Held(self.request.number, self.number))
         if self._is_reading and not self._is_read:
-            self._line.post(self.request.front, Reading(self.request.number, self.number))
+            self._endpoint.post(self.request.front, Reading(self.request.number, self.number))
         if self.link is not None:
             self.link.tick()
 
@@ -59,7 +59,7 @@ class Job:
         link = self._linked()
         if not self._is_reading:
             self._is_reading = True
-            self._line.post(self.request.front, Reading(self.request.number, self.number))
+            self._endpoint.post(self.request.front, Reading(self.request.number, self.number))
             if self._task.settings.view == "binary":
                 link.share_deadline(self._scope["context"])
         piece = await link.read()
@@ -72,10 +72,10 @@ class Job:
             return
         body, is_last = message["body"], not message.get("more_body")
         if self.reply is None:
-            is_small = is_last and len(body) <= self._line.max_piece
+            is_small = is_last and len(body) <= self._endpoint.max_piece
             header, dropped = _header(self._start), self._task.take_dropped()
             self.reply = Reply(self.request.number, self.number, header, body if is_small else None, is_last, dropped)
-            self._line.post(self.request.front, self.reply)
+            self._endpoint.post(self.request.front, self.reply)
             if is_small:
                 return
             self._linked().share_deadline(self._scope["context"])
@@ -84,7 +84,7 @@ class Job:
             self._linked().end("whole")
 
     def _linked(self) -> Link:
-        self.link = self.link or Link(self._line, self.request.front, self.request.number, self.number)
+        self.link = self.link or Link(self._endpoint, self.request.front, self.request.number, self.number)
         return self.link
 
 

@@ -21,8 +21,6 @@ from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, UNANSWER
 from ultra_asgi.messaging.feed.backlog import Backlog, Position
 from ultra_asgi.messaging.feed.frames import TICK, Frame, decode_batch, encode
 
-logger = logging.getLogger("ultra_asgi")
-
 MAX_PIECE = 1 << 16
 RETRY_SECONDS = 0.2
 OPEN_SECONDS = 10.0
@@ -35,8 +33,8 @@ _CLIENT_OPTIONS: dict[str, Any] = {
 _NO_LEADER = 10008
 
 
-class Line(ABC):
-    """What is posted while the line is down is dropped: both sides repeat whatever matters."""
+class Endpoint(ABC):
+    """What is posted while the connection is down is dropped: both sides repeat whatever matters."""
 
     def __init__(self, address: Address, name: str, group: str) -> None:
         """It gets the frames that are posted to its `id`, or to its `group`."""
@@ -61,10 +59,13 @@ class Line(ABC):
         """Subscribe to whatever else this side needs."""
 
     @abstractmethod
-    def on_frames(self, sender: str, frames: list[Frame]) -> None: ...
+    def on_frames(self, sender: str, batch: list[Frame]) -> None: ...
 
     @abstractmethod
     def on_tick(self) -> None: ...
+
+    def log(self, level: int, text: str, error: BaseException | None = None) -> None:
+        self.address.secrets.log(level, f"feed {self.name}: {text}", error)
 
     def subject(self, peer: str) -> str:
         return f"{self.backlog.prefix}.to.{peer}"
@@ -78,7 +79,7 @@ class Line(ABC):
         self._posted.set()
 
     def begin(self, chore: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        """Run `chore` until the line closes, free of the context variables of whichever request opened the line."""
+        """Run `chore` until the endpoint closes, free of the context variables of the request that opened it."""
         task = asyncio.create_task(chore, context=Context())
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
@@ -108,7 +109,8 @@ class Line(ABC):
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
         await self._send_posted()
-        await self._disconnect()
+        self.is_up = False
+        await disconnect(self.client)
 
     async def _find_queue(self) -> Position:
         """A cluster that is choosing a leader does not answer, or says so."""
@@ -135,42 +137,38 @@ class Line(ABC):
             self.is_up = False
             self._lost.set()
 
-    async def _disconnect(self) -> None:
-        self.is_up = False
-        await disconnect(self.client)
-
     async def _stay_connected(self) -> None:
         while True:
             await self._lost.wait()
-            logger.warning("feed %s: lost the connection to %s", self.name, self.address)
+            self.log(logging.WARNING, f"lost the connection to {self.address}")
             self.other_hosts |= {each.netloc for each in self.client.discovered_servers}
             while not self.is_up:
-                await self._disconnect()
+                await disconnect(self.client)
                 try:
                     await self._connect()
                 except Exception as error:
-                    logger.debug("feed %s: %s", self.name, describe_failure(self.address, error))
+                    self.log(logging.DEBUG, repr(error))
                     await asyncio.sleep(RETRY_SECONDS)
             self._lost.clear()
-            logger.info("feed %s: connected to %s again", self.name, self.address)
+            self.log(logging.INFO, f"connected to {self.address} again")
 
     async def _tick(self) -> None:
         while True:
             await self._on_close()  # A client that fails while it closes never reports.
             try:
                 self.on_tick()
-            except Exception:
-                logger.exception("feed %s: a roll call failed", self.name)
+            except Exception as error:
+                self.log(logging.ERROR, "a roll call failed", error)
             await asyncio.sleep(TICK)
 
     async def _receive(self, message: Msg) -> None:
         try:
             self.on_frames(*decode_batch(message.data))
-            await self._send_posted()  # A worker may be waiting for its word to start.
+            await self._send_posted()  # A worker may be waiting for permission to start.
         except msgspec.DecodeError as error:
-            logger.warning("feed %s: ignored a message that is not the feed's: %s", self.name, error)
-        except Exception:
-            logger.exception("feed %s: failed to handle a message", self.name)
+            self.log(logging.WARNING, f"ignored a message that is not the feed's: {error}")
+        except Exception as error:
+            self.log(logging.ERROR, "failed to handle a message", error)
 
     async def _write(self) -> None:
         while True:
@@ -198,4 +196,4 @@ class Line(ABC):
             await self._send_batch(subject, batch[:half])
             await self._send_batch(subject, batch[half:])
         else:
-            logger.error("feed %s: a message of %d bytes passes the server's max_payload", self.name, len(data))
+            self.log(logging.ERROR, f"a message of {len(data)} bytes passes the server's max_payload")
