@@ -4,6 +4,7 @@ import re
 from itertools import zip_longest
 from typing import Any
 
+from ultra_asgi.connectors.http.urls import UrlTemplate, url_expression
 from ultra_asgi.definition.importers.snaplogic.export import Code
 from ultra_asgi.definition.importers.snaplogic.files import retry
 from ultra_asgi.definition.importers.snaplogic.parts import Parts, StepData, Untranslatable, step
@@ -11,7 +12,6 @@ from ultra_asgi.definition.importers.snaplogic.settings import SnapSettings, is_
 from ultra_asgi.definition.importers.translation import one_or_list
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Expression, quote
-from ultra_asgi.steps.web.urls import UrlTemplate, url_expression
 
 _KEPT = "$http_response"
 _USUAL_TIMEOUT = 900

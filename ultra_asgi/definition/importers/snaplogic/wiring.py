@@ -55,6 +55,7 @@ CLASSES: dict[str, Callable[[SnapSettings], Parts]] = {
 GIVE_STREAMS = ("split", "csv_parser", "json_parser", "zip_reader", "sort", "head", "tail", "sequence", "join")
 GIVE_FILES = ("csv_formatter", "json_formatter")
 TAKE_BINARY = ("csv_parser", "json_parser", "zip_reader", "to_document", "file_writer")
+_GIVE_DATA = ("split", "csv_parser", "json_parser", "sequence", "join", "aggregate")
 _ERROR_FIELDS = {"$reason": "$error", "$resolution": "''", "$stacktrace": "''"}
 
 
@@ -279,7 +280,12 @@ class Wiring:
         joined = {name for sources in self._joins.values() for name in sources}
         uses = Counter(outlet.step for _, _, outlets in self._outputs for outlet in outlets)
         uses.update(outlet.step for outlet in self._unread)
+        has_data = any(own["kind"] in _GIVE_DATA or "$" in own.get("map", ()) for own in self.steps.values())
         for snap, view, outlets in self._outputs:
+            if has_data and self._has_one_input and outlets and not snap.gives_binary:
+                # In SnapLogic any output with `content` is a response, even a parsed record.
+                self._add(snap, "response", pass_on() | {"response": True}, self._distinct(snap, outlets))
+                continue
             busy = [
                 outlet
                 for outlet in outlets
