@@ -90,6 +90,12 @@ def test_python_attributes_are_out_of_reach(target, name):
             Expression(source).evaluate(document)
 
 
+@pytest.mark.parametrize("method", ["map", "find", "findIndex", "findLast", "some", "reduce", "mapKeys"])
+def test_a_spread_cannot_pass_a_documents_function_as_an_arrow(method):
+    with pytest.raises(DefinitionError, match=f"expected {method}"):
+        Expression(f"$list.{method}(...$functions)")
+
+
 def test_an_authors_names_and_values_never_become_source():
     source = (
         "$mark.mark['mark'].map((mark, i, all) => `mark${mark}${_mark}`.replace(/mark/, 'mark') + 4242) + {mark: 1}"

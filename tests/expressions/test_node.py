@@ -5,6 +5,8 @@ import os
 import subprocess
 from random import Random
 
+import pytest
+
 from tests.expressions.generated import DOCUMENT, generate
 from tests.support import program
 from ultra_asgi.expressions import Expression, ExpressionError
@@ -51,6 +53,7 @@ def _text(value):
     return json.dumps(json.loads(json.dumps(value), parse_int=lambda n: int(n) if len(n) < 16 else float(n)))
 
 
+@pytest.mark.slow
 def test_generated_expressions_agree():
     random = Random(int(os.environ.get("ULTRA_SEED", 1)))
     sources = [generate(random, depth) for depth in (2, 3, 4, 5) for _ in range(1500)]

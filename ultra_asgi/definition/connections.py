@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,17 +14,15 @@ class ConnectionReader:
     """Reads the connections of one pipeline, and reports each mistake to its definition."""
 
     def __init__(self, definition: Definition, place: Place, steps: Collection[str]) -> None:
-        self._definition = definition
-        self._place = (*place, "connections")
+        self._report = partial(definition.report_under, (*place, "connections"))
         self._steps = steps
         self.meant: set[str] = set()
         """Steps that a faulty connection probably leads to, which are not to be reported as open inputs too."""
 
     def read(self, given: Any) -> list[Connection]:
         if given is None:
-            return [
-                Connection(at, (one,), {SUCCESS: (next_,)}) for at, (one, next_) in enumerate(pairwise(self._steps))
-            ]
+            pairs = enumerate(pairwise(self._steps))
+            return [Connection(at, (one,), {SUCCESS: (following,)}) for at, (one, following) in pairs]
         if not isinstance(given, list | tuple):
             self._report("expected a list, such as [{from: first, to: second}]")
             self.meant.update(self._steps)
@@ -84,6 +83,3 @@ class ConnectionReader:
         else:
             return name
         return None
-
-    def _report(self, message: str, *place: str | int) -> None:
-        self._definition.report(message, *self._place, *place)

@@ -14,12 +14,12 @@ _Fields = dict[Key, "_Fields | s.Term"]
 
 
 def compile_filter(when: Expression, null_safe: bool) -> Expression:
-    """Give the document itself, or null."""
+    """Make the expression that gives the document if `when` holds, and otherwise null."""
     return Expression(s.Choice([when.tree], [s.Root()], s.Literal(None)), null_safe=null_safe)
 
 
 def compile_routes(routes: Mapping[str, Expression], first_match: bool, null_safe: bool) -> Expression:
-    """Give a tuple of the names whose conditions hold."""
+    """Make the expression that gives a tuple of the names of the routes whose conditions hold."""
     tests = [condition.tree for condition in routes.values()]
     names: list[s.Term] = [s.Literal((name,)) for name in routes]
     nowhere = s.Literal(())
@@ -39,13 +39,14 @@ def compile_mapping(
     """Write each row's value at its target, in order, into a new object or into a copy of the input."""
     # Dropping a field and then writing it, or a part of it, replaces it. Any other drop applies to the result.
     early = [path for path in drop if any(target.keys[: len(path.keys)] == path.keys for target, _ in rows)]
-    edits: list[tuple[Any, s.Term]] = [(_deletion(path), s.Literal(None)) for path in early if pass_through]
+    edits: list[tuple[Any, s.Term]] = [(_delete, s.Literal(path)) for path in early if pass_through]
     fields: _Fields = {}
     for target, expression in rows:
+        # Rows go into one object literal for as long as they can. From the first that cannot, each is a write.
         if edits or (pass_through and len(target.keys) > 1) or not _place(fields, target.keys, expression.tree):
-            write = _overlay if pass_through and not target.keys else target.spread if spread else target.set
-            edits.append((write, expression.tree))
-    edits += [(_deletion(path), s.Literal(None)) for path in drop if path not in early]
+            write = target.spread if spread else target.set
+            edits.append((_overlay if pass_through and not target.keys else write, expression.tree))
+    edits += [(_delete, s.Literal(path)) for path in drop if path not in early]
 
     base: s.Term = _display(fields)
     if pass_through:
@@ -73,8 +74,8 @@ def _display(fields: _Fields) -> s.Object:
     )
 
 
-def _deletion(path: Path) -> Any:
-    return lambda document, _: path.delete(document)
+def _delete(document: Any, path: Path) -> Any:
+    return path.delete(document)
 
 
 def _overlay(document: Any, value: Any) -> Any:

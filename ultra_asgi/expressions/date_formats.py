@@ -129,8 +129,9 @@ def _assemble(fields: dict[str, str]) -> datetime:
     year, month, hour = first("yYx", "1970"), first("M", "1"), int(first("HkKh", "0"))
     if "h" in fields or "K" in fields:
         hour = hour % 12 + 12 * ["AM", "PM"].index(first("a", "AM").upper()) if hour <= 12 else -1
+    century = 2000 if int(year) < 69 else 1900
     moment = datetime(
-        int(year) + (0 if len(year) != 2 else 2000 if int(year) < 69 else 1900),
+        int(year) + (century if len(year) == 2 else 0),
         int(month) if month.isdigit() else [name[: max(3, len(month))] for name in _MONTHS].index(month.title()) + 1,
         int(first("d", "1")),
         0 if hour == 24 and "k" in fields else hour,
@@ -143,6 +144,6 @@ def _assemble(fields: dict[str, str]) -> datetime:
 
 
 def _written_zone(name: str) -> tzinfo:
-    """In a date's text, an abbreviation is one offset whatever the season."""
+    """Find the zone that a date's text names. There an abbreviation is one offset, whatever the season."""
     hours = {"EDT": 4, "EST": 5, "CDT": 5, "CST": 6, "MDT": 6, "MST": 7, "PDT": 7, "PST": 8}.get(name)
     return find_zone(name) if hours is None else timezone(timedelta(hours=-hours))

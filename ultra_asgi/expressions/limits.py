@@ -14,8 +14,6 @@ MAX_WIDTH = 10_000
 MAX_INTEGER_BITS = 14_000  # Just under the 4,300 digits that Python converts to text.
 MAX_PATTERN = 4096
 MAX_REPEATS = 10_000
-REGEX_SECONDS = 0.1
-REGEX_SECONDS_A_CHARACTER = 5e-7
 
 
 class ExpressionError(UltraError):
@@ -28,7 +26,7 @@ def check_length(length: float, limit: int = MAX_LENGTH) -> None:
 
 
 def count_size(total: list[int], made: Any) -> Any:
-    """Keep an arrow from multiplying the limit of one result by the number of items."""
+    """Add what an arrow `made` to the evaluation's `total`, since many items could each reach the limit of one."""
     if type(made) in (str, list) and len(made) > UNCOUNTED_LENGTH:
         total[0] += len(made)
         if total[0] > MAX_MADE_BY_ARROWS:
@@ -39,3 +37,8 @@ def count_size(total: list[int], made: Any) -> Any:
 def check_bits(bits: float) -> None:
     if bits > MAX_INTEGER_BITS:
         raise ExpressionError(f"the result would be an integer larger than the limit of {MAX_INTEGER_BITS:,} bits")
+
+
+def regex_seconds(text: str) -> float:
+    """Give the time that one search or replacement in `text` may take."""
+    return 0.1 + 5e-7 * len(text)

@@ -10,14 +10,7 @@ from functools import cached_property, lru_cache
 from math import inf
 from typing import Any
 
-from ultra_asgi.expressions.limits import (
-    MAX_NESTING,
-    MAX_PATTERN,
-    MAX_REPEATS,
-    REGEX_SECONDS,
-    REGEX_SECONDS_A_CHARACTER,
-    ExpressionError,
-)
+from ultra_asgi.expressions.limits import MAX_NESTING, MAX_PATTERN, MAX_REPEATS, ExpressionError, regex_seconds
 
 _UNTIMED_STEPS = 2e6
 _CLASSES = {
@@ -75,25 +68,21 @@ class Regex:
     def search(self, text: str) -> re.Match[str] | None:
         if len(text) <= self._untimed_length:
             return self._untimed.search(text)
-        return self._timed.search(text, timeout=_seconds(text), concurrent=False)  # type: ignore[no-any-return]
+        return self._timed.search(text, timeout=regex_seconds(text), concurrent=False)  # type: ignore[no-any-return]
 
     def matches(self, text: str) -> Any:
         """Iterate over every match."""
         if len(text) <= self._untimed_length:
             return self._untimed.finditer(text)
-        return self._timed.finditer(text, timeout=_seconds(text), concurrent=False)
+        return self._timed.finditer(text, timeout=regex_seconds(text), concurrent=False)
 
     def replace(self, text: str, replacement: str, count: int) -> str:
         if len(text) <= self._untimed_length:
             return self._untimed.sub(replacement, text, count)
-        return self._timed.sub(replacement, text, count, timeout=_seconds(text), concurrent=False)  # type: ignore[no-any-return]
+        return self._timed.sub(replacement, text, count, timeout=regex_seconds(text), concurrent=False)  # type: ignore[no-any-return]
 
 
 compiled = lru_cache(256)(Regex)
-
-
-def _seconds(text: str) -> float:
-    return REGEX_SECONDS + REGEX_SECONDS_A_CHARACTER * len(text)
 
 
 def _untimed_length(tokens: list[str]) -> float:

@@ -108,6 +108,8 @@ def number_from_text(text: str) -> Any:
 
 def to_integer(value: Any) -> int:
     """Give a position or a count: truncated, NaN as 0, and Infinity as a number past every length."""
+    if type(value) is int and -_FAR < value < _FAR:
+        return value
     number = to_number(value)
     return int(max(-_FAR, min(number, _FAR))) if number == number else 0
 

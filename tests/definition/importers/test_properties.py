@@ -75,6 +75,7 @@ def places(value):
             yield from places(member)
 
 
+@pytest.mark.slow
 def test_damaged_files(tmp_path):
     params = [{"key": "p", "value": "1", "capture": True}]
     save(tmp_path / "child.slp", export([mapper()], params=params))

@@ -122,11 +122,12 @@ def _retry(task: _Task, default: _TaskRetry | None) -> dict[str, Any] | None:
     choices = [each for each in (task.retry, default) if each]
     count = next((each.count for each in choices if each.count is not None), 1)
     delay = next((each.delay_sec for each in choices if each.delay_sec is not None), DEFAULT_DELAY)
-    return {"count": WITHOUT_END if count == -1 else count, "delay": delay} if count else None
+    count = WITHOUT_END if count == -1 else count
+    return {"count": count, "delay": delay} if count else None
 
 
 def _choose_starts(elements: list[_Element], links: list[_JobConnection], steps: dict[str, dict[str, Any]]) -> None:
-    """A pipeline has one open input, but a job may have several sources, and elements that are left over."""
+    """Leave one element as the open input. Other sources start by themselves, and unconnected ones are disabled."""
     targets = {name for link in links for names in link.routes.values() for name in names}
     sources = {name for link in links for name in _names(link.sources)}
     heads = [element for element in elements if str(element.uid) not in targets]
@@ -231,7 +232,7 @@ class _Placeholders:
 
 
 def _merged(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Objects merge at every depth: a target takes most of `video` from its base, and sets only the size."""
+    """Merge objects at every depth, so that a target can take most of `video` from its base and set only the size."""
     both = [key for key, value in own.items() if isinstance(value, dict) and isinstance(inherited.get(key), dict)]
     return inherited | own | {key: _merged(inherited[key], own[key]) for key in both}
 

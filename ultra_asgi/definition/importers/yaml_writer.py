@@ -25,20 +25,16 @@ def to_yaml(definition: Definition) -> str:
     data = dict(definition.data)
     if isinstance(definition, Translation) and definition.params_are_filled_in:
         data.pop("params", None)
+    steps = data["steps"] if isinstance(data.get("steps"), Mapping) else ()
+    if data.get("connections") == [{"from": one, "to": other} for one, other in pairwise(steps)]:
+        del data["connections"]  # Steps that run in the order written need none.
     yaml = YAML(typ="rt", pure=True)
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width = 1 << 30  # A folded expression is hard to read.
     yaml.representer.add_representer(type(None), lambda dumper, _: dumper.represent_scalar(_NULL, "null"))
     text = io.StringIO()
-    yaml.dump(_styled(_without_plain_order(data)), text)
+    yaml.dump(_styled(data), text)
     return text.getvalue()
-
-
-def _without_plain_order(data: dict[str, Any]) -> dict[str, Any]:
-    """Steps that run in the order written need no connections."""
-    steps = data.get("steps")
-    in_order = [{"from": one, "to": other} for one, other in pairwise(steps if isinstance(steps, Mapping) else ())]
-    return {key: value for key, value in data.items() if key != "connections" or value != in_order}
 
 
 def _styled(value: Any, is_inline: bool = False) -> Any:

@@ -90,7 +90,7 @@ def _is_receiver(out: CodeWriter, value: Value, entry: Builtin) -> str:
 def _fitting(out: CodeWriter, entries: list[Builtin], name: str, arguments: list[s.Term], at: int) -> list[Builtin]:
     """Give the entries that take these arguments, with a mistake if there is none."""
     if any(isinstance(each, s.Spread) for each in arguments):
-        fitting = [entry for entry in entries if all(each.annotation != Callback for each in entry.parameters)]
+        fitting = [entry for entry in entries if Callback not in map(entry.annotation, range(len(entry.parameters)))]
     else:
         fitting = [entry for entry in entries if entry.takes(len(arguments))]
     if not fitting:
@@ -136,18 +136,14 @@ def _invoke(out: CodeWriter, entry: Builtin, name: str, target: list[Value], val
         code = entry.fast.get(len(values)) or "{call}(" + ", ".join(map(str, given)) + ")"
         code = code.format(*given, call=out.helper(entry.call))
     kind = entry.gives
-    result = out.assign(code, kind if kind in (str, bool, int, float, list, dict) else None, kind is float)
-    return (
-        out.counted(result)
-        if kind is str or (kind is list and entry.family.group not in ("Array", "Object"))
-        else result
-    )
+    result = out.assign(code, kind if kind in (str, bool, int, float, list, dict) else None, is_untidy=kind is float)
+    can_grow = kind is str or (kind is list and entry.family.group not in ("Array", "Object"))
+    return out.counted(result) if can_grow else result
 
 
 def _convert(out: CodeWriter, value: Value, annotation: Any) -> Value:
-    in_line = {str: out.as_text, float: out.as_number, int: out.as_integer}
-    if annotation in in_line:
-        return in_line[annotation](value)
+    if annotation in (str, float):
+        return out.as_text(value) if annotation is str else out.as_number(value)
     if annotation not in CONVERSIONS:
         return out.kept(value)
     if value.constant is not ABSENT:
@@ -209,7 +205,7 @@ def _items(value: Any, name: str) -> Any:
 
 
 def _with_names(original: Any, kept: list[Any]) -> Any:
-    """Give a filtered object its names back. The test saw only values, so it treated the same value alike."""
+    """Give a filtered object its names back. The test saw only values, so it treated each use of one alike."""
     if not hasattr(original, "items"):
         return kept
     passed = set(map(id, kept))

@@ -83,7 +83,8 @@ def _choice(out: CodeWriter, node: s.Choice) -> Value:
         elif out.indent + len(node.tests) < _NESTED_TESTS:
             take(s.Choice(node.tests[1:], node.results[1:], node.otherwise))
         else:  # The tests stand side by side, since a long run of nested blocks would pass Python's limit.
-            out.line(f"{result} = {(undecided := out.bind(ABSENT))}")
+            undecided = out.bind(ABSENT)
+            out.line(f"{result} = {undecided}")
             for at in range(1, len(node.tests)):
                 with out.block(f"if {result} is {undecided}"):
                     choose(at)
@@ -139,7 +140,7 @@ def _edit(out: CodeWriter, node: s.Edit) -> Value:
 
 
 def _chain(out: CodeWriter, node: s.Chain, is_lenient: bool = False, default: Any = None) -> Value:
-    """In a lenient chain, a missing member is null, and the last one is `default`."""
+    """Write a chain. In a lenient one a missing member is null, or `default` if it is the last."""
     is_lenient = is_lenient or out.null_safe or any(getattr(link, "is_optional", False) for link in node.links)
     value, position = _start(out, node)
     while position < len(node.links):

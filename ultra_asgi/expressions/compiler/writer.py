@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ultra_asgi.expressions import syntax as s
 from ultra_asgi.expressions.limits import UNCOUNTED_LENGTH, count_size
 from ultra_asgi.expressions.operators import ABSENT
-from ultra_asgi.expressions.values import SAFE, number_from_text, to_integer, to_number, to_text, truthy
+from ultra_asgi.expressions.values import SAFE, number_from_text, to_number, to_text, truthy
 
 MAX_INDENT = 95  # Python's own limit is 100.
 _LONGEST_MOVED = 200
@@ -76,7 +76,7 @@ class CodeWriter:
         return Value("None")
 
     def guesses(self, *values: Value) -> bool:
-        """Whether to take these for numbers unchecked. The code must then raise if one is not."""
+        """Say whether to take these values for numbers without a check. The code must then raise if one is not."""
         unknown = [value for value in values if not value.is_number]
         guesses = self.may_guess and all(value.kind is None and value.constant is ABSENT for value in unknown)
         self.has_guessed |= guesses and bool(unknown)
@@ -160,7 +160,7 @@ class CodeWriter:
         return value
 
     def kept(self, value: Value) -> Value:
-        """Make `value` fit to be a result, a member or an argument."""
+        """Make `value` fit to be a result, a member or an argument: a whole float becomes an int."""
         if value.is_untidy:
             is_float = f"type({value}) is {'not int' if value.is_number else 'float'}"
             is_whole = f"{value}.is_integer() and -{SAFE} <= {value} <= {SAFE}"
@@ -180,12 +180,6 @@ class CodeWriter:
         convert = f"{from_text}({value}) if type({value}) is str else {from_other}({value})"
         self.line(f"if not {is_number(value)}: {value} = {convert}")
         return Value(value.code, float, True)
-
-    def as_integer(self, value: Value) -> Value:
-        if value.constant is not ABSENT:
-            return self.constant(to_integer(value.constant))
-        is_small = f"type({value}) is int and -1_000_000_000 < {value} < 1_000_000_000"
-        return self.assign(f"{value} if {is_small} else {self.helper(to_integer)}({value})", int)
 
     def as_text(self, value: Value) -> Value:
         if value.kind is str:

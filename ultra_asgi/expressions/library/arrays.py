@@ -73,14 +73,10 @@ method.add("reduce", "[1, 2, 3].reduce((sum, n) => sum + n, 0)", 6, partial(_fol
 method.add("reduceRight", "['a', 'b'].reduceRight((text, each) => text + each)", "ba", partial(_fold, -1))
 
 
-def _first_equal(items: list[Any], wanted: Any, indexes: range) -> int:
-    return next((index for index in indexes if strict_equal(items[index], wanted)), -1)
-
-
 @method("indexOf", "['a', 'b'].indexOf('b')", 1)
 def index_of(items: list[Any], item: Any, start: int = 0) -> int:
     if type(item) is not str:
-        return _first_equal(items, item, range(len(items))[start:])
+        return next((index for index in range(len(items))[start:] if strict_equal(items[index], item)), -1)
     try:
         return items.index(item, start)
     except ValueError:
@@ -89,7 +85,7 @@ def index_of(items: list[Any], item: Any, start: int = 0) -> int:
 
 @method("lastIndexOf", "[1, 2, 1].lastIndexOf(1)", 2)
 def last_index_of(items: list[Any], item: Any, start: int = -1) -> int:
-    return _first_equal(items, item, range(len(items))[start::-1])
+    return next((index for index in range(len(items))[start::-1] if strict_equal(items[index], item)), -1)
 
 
 @method("includes contains", "[1, 2].includes(2)", True, {1: "{1} in {0} if type({1}) is str else {call}({0}, {1})"})
@@ -200,8 +196,7 @@ def unique(items: Any = ()) -> list[Any]:
 @function("Array.from", "Array.from({length: 2}, (_, i) => i)", [0, 1])
 def array_from(source: Any, callback: Callback = ABSENT) -> list[Any]:
     if isinstance(source, dict):
-        check_length(length := to_integer(source.get("length")), MAX_RANGE)
-        source = [None] * length
+        source = [None for _ in number_range(to_integer(source.get("length")))]
     items = list(spread_items(source))
     return items if callback is ABSENT else map_items(items, callback)
 

@@ -14,10 +14,10 @@ from urllib.parse import quote, unquote
 from ultra_asgi import jsonio
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.expressions.library.table import Family
-from ultra_asgi.expressions.limits import ExpressionError, check_length
+from ultra_asgi.expressions.limits import ExpressionError
 from ultra_asgi.expressions.literals import join_surrogates
 from ultra_asgi.expressions.operators import bounded, listed_fields
-from ultra_asgi.expressions.values import plain, to_integer, to_text
+from ultra_asgi.expressions.values import join, plain, to_integer, to_text
 from ultra_asgi.redaction import to_json
 
 function = Family("Encoding")
@@ -42,12 +42,8 @@ def parse_json(text: str) -> Any:
 def stringify(value: Any, names: Any = None, indent: Any = None) -> str:
     """`names` is null, or an array of the only fields to write."""
     gap = indent[:10] if isinstance(indent, str) else " " * min(to_integer(indent), 10)
-    parts: list[str] = []
-    length = 0
-    for part in _json_parts(value, names if isinstance(names, list) else None, gap, "\n" * bool(gap)):
-        parts.append(part)
-        check_length(length := length + len(part))
-    return "".join(parts)
+    margin = "\n" if gap else ""
+    return join(_json_parts(value, names if isinstance(names, list) else None, gap, margin), "")
 
 
 def _json_parts(value: Any, names: list[Any] | None, gap: str, margin: str) -> Iterator[str]:

@@ -43,6 +43,7 @@ CONSTANTS |= {
     "Number.NEGATIVE_INFINITY": -inf,
     "Number.NaN": nan,
 }
+_PADS: dict[str, Callable[[str, int], str]] = {"-": str.ljust, "0": str.zfill}
 _CONVERSION = re.compile(r"%(?:([1-9][0-9]{0,8})\$)?([-+ 0,]*+)([0-9]*+)(?:\.([0-9]++))?(.?)", re.DOTALL)
 
 
@@ -51,7 +52,7 @@ def _check_digits(digits: int, least: int = 0) -> None:
         raise ExpressionError(f"the number of digits must be from {least} to 100")
 
 
-def rounded(number: float | Decimal, places: int) -> Decimal:
+def _rounded(number: float | Decimal, places: int) -> Decimal:
     """Round exactly, with halves away from zero."""
     return _EXACT.quantize(Decimal(number or 0), Decimal(1).scaleb(-places))
 
@@ -62,7 +63,7 @@ def to_fixed(number: float, digits: int = 0) -> str:
     if 0 <= digits <= 20 and -1e15 < number < 1e15 and number and number * (2 << digits) % 2.0 != 1.0:
         return _FIXED[digits] % number
     _check_digits(digits)
-    return f"{rounded(number, digits):f}" if type(number) is int or abs(number) < 1e21 else to_text(number)
+    return f"{_rounded(number, digits):f}" if type(number) is int or abs(number) < 1e21 else to_text(number)
 
 
 @method("toExponential", "(1234).toExponential(1)", "1.2e+3")
@@ -105,7 +106,7 @@ def to_locale_string(number: float) -> str:
     """Always in the style of `en-US`."""
     if not is_finite(number):
         return to_text(number)
-    return f"{rounded(Decimal(to_text(number)), 3):,f}".rstrip("0").rstrip(".")
+    return f"{_rounded(Decimal(to_text(number)), 3):,f}".rstrip("0").rstrip(".")
 
 
 Family("Any value", gives=str).add("toString", "[1, 2].toString()", "1,2", lambda value: to_text(value))
@@ -228,12 +229,14 @@ def sprintf(pattern: str, *values: Any) -> str:
             return "%" if letter == "%" else "\n"
         if max(float(width or 0), float(precision or 0)) > MAX_WIDTH:
             raise ExpressionError(f"a width or precision is larger than the limit of {MAX_WIDTH:,}")
-        if (index := int(position) - 1 if position else next(positions)) >= len(values):
+        index = int(position) - 1 if position else next(positions)
+        if index >= len(values):
             raise ExpressionError("sprintf() has more conversions than values")
         text = _format(values[index], letter.lower(), flags, int(precision) if precision else None)
-        pad = str.ljust if "-" in flags else str.zfill if "0" in flags else str.rjust
+        pad = next((_PADS[flag] for flag in _PADS if flag in flags), str.rjust)
         text = pad(text.upper() if letter.isupper() else text, int(width or 0))
-        check_length(length := length + len(text))
+        length += len(text)
+        check_length(length)
         return text
 
     return _CONVERSION.sub(convert, pattern)
@@ -253,5 +256,5 @@ def _format(value: Any, letter: str, flags: str, precision: int | None) -> str:
     style = ("+" if "+" in flags else " " * (" " in flags)) + "," * ("," in flags)
     places = 6 if precision is None else precision
     if letter == "f":
-        return format(rounded(Decimal(to_text(number)), places), style + "f")
+        return format(_rounded(Decimal(to_text(number)), places), style + "f")
     return format(number, f"{style}.{places}e") if letter == "e" else format(int(number), style + letter.strip("i"))

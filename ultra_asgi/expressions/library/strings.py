@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from types import FunctionType
@@ -10,7 +10,7 @@ from typing import Any
 
 from ultra_asgi.expressions.library.table import Family, Replacement
 from ultra_asgi.expressions.limits import MAX_LENGTH, ExpressionError, check_length
-from ultra_asgi.expressions.operators import Groups
+from ultra_asgi.expressions.operators import Groups, bounded
 from ultra_asgi.expressions.regexes import Regex, compiled
 from ultra_asgi.expressions.values import ASCII_SPACE, SPACE, join, to_text
 
@@ -25,15 +25,6 @@ _FAST_SPLIT = {1: "{0}.split({1}) if type({1}) is str and {1} else {call}({0}, {
 _REFERENCE = re.compile(r"(\$(?:[$&`']|[0-9]{1,2}|<\w+>))")
 
 
-def _upper_first(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-@method("lowerFirst", "'ADA'.lowerFirst()", "aDA")
-def _lower_first(text: str) -> str:
-    return text[:1].lower() + text[1:]
-
-
 change = Family("String", takes=int, gives=str)
 change.add("toUpperCase toLocaleUpperCase", "'ada'.toUpperCase()", "ADA", lambda text: text.upper(), {0: "{0}.upper()"})
 change.add("toLowerCase toLocaleLowerCase", "'ADA'.toLowerCase()", "ada", lambda text: text.lower(), {0: "{0}.lower()"})
@@ -41,8 +32,9 @@ change.add("trim", "' a '.trim()", "a", lambda text: text.strip(SPACE), _FAST_TR
 change.add("trimStart trimLeft", "' a '.trimStart()", "a ", lambda text: text.lstrip(SPACE))
 change.add("trimEnd trimRight", "' a '.trimEnd()", " a", lambda text: text.rstrip(SPACE))
 change.add("charAt", "'abc'.charAt(1)", "b", lambda text, index=0: text[index : index + 1] if index >= 0 else "")
-change.add("upperFirst", "'aDA'.upperFirst()", "ADA", _upper_first)
-change.add("capitalize", "'aDA'.capitalize()", "Ada", lambda text: _upper_first(text.lower()))
+change.add("upperFirst", "'aDA'.upperFirst()", "ADA", lambda text: text[:1].upper() + text[1:])
+change.add("lowerFirst", "'ADA'.lowerFirst()", "aDA", lambda text: text[:1].lower() + text[1:])
+change.add("capitalize", "'aDA'.capitalize()", "Ada", lambda text: text.lower()[:1].upper() + text.lower()[1:])
 change.add("snakeCase", "'firstName'.snakeCase()", "first_name", lambda text: "_".join(_words(text)))
 change.add("kebabCase", "'firstName'.kebabCase()", "first-name", lambda text: "-".join(_words(text)))
 
@@ -52,7 +44,8 @@ for _group, _empty in {"String": "''", "Array": "[]", "Object": "({})"}.items():
 
 @method("camelCase", "'first name'.camelCase()", "firstName")
 def camel_case(text: str) -> str:
-    return _lower_first("".join(map(_upper_first, _words(text))))
+    joined = "".join(word[:1].upper() + word[1:] for word in _words(text))
+    return joined[:1].lower() + joined[1:]
 
 
 @method("charCodeAt codePointAt", "'abc'.charCodeAt(1)", 98)
@@ -68,8 +61,7 @@ def at(items: Any, index: int) -> Any:
 
 @method("concat", "'a'.concat('b', 1)", "ab1")
 def concat(text: str, *others: str) -> str:
-    check_length(len(text) + sum(map(len, others)))
-    return text + "".join(others)
+    return join((text, *others), "")
 
 
 def _clamp(position: int, text: str) -> int:
@@ -141,14 +133,14 @@ method.add("padEnd", "'5'.padEnd(3, '.')", "5..", partial(_pad, False))
 
 @method("normalize", r"'e\u0301'.normalize()", "é")
 def normalize(text: str, form: str = "NFC") -> str:
-    check_length(len(text := unicodedata.normalize(form, text)))  # type: ignore[arg-type]
-    return text
+    return bounded(unicodedata.normalize(form, text))  # type: ignore[arg-type]
 
 
 @method("localeCompare", "'a'.localeCompare('B')", -1)
 def locale_compare(text: str, other: str) -> int:
     """Orders by letter, then by accent, then by case, in every locale."""
-    if (both := text + other).isascii() and both.replace(" ", "").isalnum() and text.lower() != other.lower():
+    both = text + other
+    if both.isascii() and both.replace(" ", "").isalnum() and text.lower() != other.lower():
         return -1 if text.lower() < other.lower() else 1
     left, right = _collation(text), _collation(other)
     return (left > right) - (left < right)
@@ -160,17 +152,15 @@ def _collation(text: str) -> tuple[Any, ...]:
     return letters, accented, unicodedata.normalize("NFD", text.swapcase())
 
 
-def _words(text: str) -> list[str]:
+def _words(text: str) -> Iterator[str]:
     """Split at whatever is no letter or digit, and where the case rises: `XMLHttp_2` is xml, http and 2."""
-    words = []
     for run in _RUN.findall(text.replace("'", "")):
-        starts = [
-            at
-            for at in range(1, len(run))
-            if run[at].isupper() and (run[at - 1].islower() or run[at + 1 : at + 2].islower())
-        ]
-        words += [run[start:end].lower() for start, end in zip([0, *starts], [*starts, None], strict=True)]
-    return words
+        start = 0
+        for at in range(1, len(run)):
+            if run[at].isupper() and (run[at - 1].islower() or run[at + 1 : at + 2].islower()):
+                yield run[start:at].lower()
+                start = at
+        yield run[start:].lower()
 
 
 @Family("Global")("RegExp", "new RegExp('^a', 'i').test('Ab')", True)
@@ -202,7 +192,8 @@ def first_match(pattern: Regex, text: str) -> Any:
 
 @method("match", r"'a1b22'.match(/\d+/g)", ["1", "22"])
 def match(text: str, pattern: Any) -> Any:
-    if (regex := as_regex(pattern)).is_global:
+    regex = as_regex(pattern)
+    if regex.is_global:
         return [found[0] for found in regex.matches(text)] or None
     return first_match(regex, text)
 
@@ -255,27 +246,25 @@ def _replace(everywhere: bool, text: str, pattern: Any, replacement: Replacement
         if (len(text) + 1) * (len(replacement) + 1) < MAX_LENGTH:
             return str(pattern.replace(text, replacement.replace("\\", "\\\\"), 0 if everywhere else 1))
     matches = pattern.matches(text) if is_regex else re.finditer(re.escape(to_text(pattern)), text)
-    expand = _expander(text, replacement)
-    parts: list[str] = []
-    start, length = 0, len(text)
-    for found in islice(matches, None if everywhere else 1):
-        parts += (text[start : found.start()], new := expand(found))
+    return join(_replaced(text, islice(matches, None if everywhere else 1), replacement), "")
+
+
+def _replaced(text: str, matches: Iterable[re.Match[str]], replacement: Replacement) -> Iterator[str | None]:
+    pieces = [] if callable(replacement) else _REFERENCE.split(replacement)
+    start = 0
+    for found in matches:
+        yield text[start : found.start()]
+        if callable(replacement):
+            yield to_text(replacement(found[0], *found.groups(), found.start(), text))
+        yield from (_refer(found, each) if at % 2 else each for at, each in enumerate(pieces))
         start = found.end()
-        check_length(length := length + len(new) - start + found.start())
-    return "".join([*parts, text[start:]])
+    yield text[start:]
 
 
 _SWAP = r"'Ada King'.replace(/(\w+) (\w+)/, '$2, $1')"
 method.add("replace", _SWAP, "King, Ada", partial(_replace, False), {2: "{0}.replace({1}, {2}, 1)" + _IF_PLAIN})
 _SLASHES = "'a.b.c'.replaceAll('.', '/')"
 method.add("replaceAll", _SLASHES, "a/b/c", partial(_replace, True), {2: "{0}.replace({1}, {2})" + _IF_PLAIN})
-
-
-def _expander(text: str, replacement: Replacement) -> Callable[[re.Match[str]], str]:
-    if callable(replacement):
-        return lambda found: to_text(replacement(found[0], *found.groups(), found.start(), text))
-    pieces = _REFERENCE.split(replacement)
-    return lambda found: join((_refer(found, each) if at % 2 else each for at, each in enumerate(pieces)), "")
 
 
 def _refer(found: re.Match[str], reference: str) -> str | None:

@@ -50,15 +50,9 @@ class Builtin:
     result: Any
     fast: Mapping[int, str]
     """By number of arguments, Python to write in line, where that is much quicker than a call."""
-
-    @property
-    def varies(self) -> bool:
-        return self.result is VARIES
-
-    @property
-    def receivers(self) -> tuple[type, ...]:
-        """The types of which it is a method. A global function has none."""
-        return RECEIVERS.get(self.family.group, ())
+    receivers: tuple[type, ...]
+    """The types of which it is a method. A global function has none."""
+    varies: bool
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -119,10 +113,11 @@ class Family(NamedTuple):
         return lambda function: self.add(names, example, result, function, fast)
 
     def add(self, names: str, example: str, result: Any, function: F, fast: Mapping[int, str] = {}) -> F:
-        entry = Builtin(self, names.split(), function, example, result, fast)
+        receivers = RECEIVERS.get(self.group, ())
+        entry = Builtin(self, names.split(), function, example, result, fast, receivers, result is VARIES)
         ENTRIES.append(entry)
         for name in entry.names:
-            if self.group in RECEIVERS:
+            if receivers:
                 METHODS.setdefault(name, []).append(entry)
             else:
                 FUNCTIONS[name] = entry

@@ -3,6 +3,7 @@
 import glob
 import json
 import re
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -125,63 +126,57 @@ def splitter(settings: SnapSettings) -> Parts:
 
 
 def json_generator(settings: SnapSettings) -> Parts:
-    template = _Velocity(settings)
-    value = template.parsed(settings.text("editable_content"))
+    value = _read_template(settings, settings.text("editable_content"))
     is_stream = settings.flag("arrayElementsAsDocuments", default=True) and isinstance(value, list)
     documents = value if is_stream else [value]
     if settings.flag("passThroughProp|passThrough") and settings.snap.inputs:
         documents = [{**each, "original": f"{_MARK}$"} if isinstance(each, dict) else each for each in documents]
-    elif not template.has_references:
+    elif _MARK not in json.dumps(documents, ensure_ascii=False):
         return Parts({"": {"kind": "generate", "documents": documents}})
     expression = with_texts(documents, lambda text: text[1:] if text.startswith(_MARK) else quote(text))
     return Parts({"": {"kind": "generate", "expression": expression}})
 
 
-class _Velocity:
-    """Reads a JSON Generator's text, which is JSON inside a Velocity template."""
+def _read_template(settings: SnapSettings, text: str) -> Any:
+    """Read a JSON Generator's text, which is JSON inside a Velocity template."""
+    if _MARK in text:
+        raise Untranslatable("its text holds the character U+E000")
+    try:
+        value = json.loads(_TOKEN.sub(partial(_as_json, settings), text).strip() or "[]", strict=False)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise Untranslatable(f"its text is not JSON: {error}") from None
+    _check_shape(value)
+    return value
 
-    def __init__(self, settings: SnapSettings) -> None:
-        self._settings = settings
-        self.has_references = False
 
-    def parsed(self, text: str) -> Any:
-        if _MARK in text:
-            raise Untranslatable("its text holds the character U+E000")
-        try:
-            value = json.loads(_TOKEN.sub(self._as_json, text).strip() or "[]", strict=False)
-            json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-        except (ValueError, RecursionError) as error:
-            raise Untranslatable(f"its text is not JSON: {error}") from None
-        _check_shape(value)
-        return value
+def _as_json(settings: SnapSettings, token: re.Match[str]) -> str:
+    if token["directive"]:
+        raise Untranslatable(f"its template uses {token['directive']}")
+    if token["comment"]:
+        return ""
+    source = _interpolated(settings, json.loads(token[0], strict=False)) if token["text"] else _source(token[0])
+    if source is None:
+        return token[0]
+    return json.dumps(_MARK + settings.checked(source))
 
-    def _as_json(self, token: re.Match[str]) -> str:
-        if token["directive"]:
-            raise Untranslatable(f"its template uses {token['directive']}")
-        if token["comment"]:
-            return ""
-        source = self._interpolated(json.loads(token[0], strict=False)) if token["text"] else _source(token[0])
-        if source is None:
-            return token[0]
-        self.has_references = True
-        return json.dumps(_MARK + self._settings.checked(source))
 
-    def _interpolated(self, text: str) -> str | None:
-        """Give the expression for text that has references. Velocity leaves an unknown name as it is written."""
-        pieces, end = [], 0
-        for found in _REFERENCE.finditer(text):
-            source = _source(found[0])
-            if source.startswith("$") and self._settings.snap.inputs:
-                source = f"({source} ?? {quote('' if found[0].startswith('$!') else found[0])})"
-            elif source.removeprefix("_") not in self._settings.export.params:
-                continue
-            if text[found.end() : found.end() + 1] == "(":
-                raise Untranslatable(f"its template calls {found[0]}")
-            pieces += [quote(text[end : found.start()]), source]
-            end = found.end()
-        if pieces and text[end:]:
-            pieces.append(quote(text[end:]))
-        return " + ".join(pieces) or None
+def _interpolated(settings: SnapSettings, text: str) -> str | None:
+    """Give the expression for text that has references. Velocity leaves an unknown name as it is written."""
+    pieces, end = [], 0
+    for found in _REFERENCE.finditer(text):
+        source = _source(found[0])
+        if source.startswith("$") and settings.snap.inputs:
+            source = f"({source} ?? {quote('' if found[0].startswith('$!') else found[0])})"
+        elif source.removeprefix("_") not in settings.export.params:
+            continue
+        if text[found.end() : found.end() + 1] == "(":
+            raise Untranslatable(f"its template calls {found[0]}")
+        pieces += [quote(text[end : found.start()]), source]
+        end = found.end()
+    if pieces and text[end:]:
+        pieces.append(quote(text[end:]))
+    return " + ".join(pieces) or None
 
 
 def _source(reference: str) -> str:
