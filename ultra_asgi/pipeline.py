@@ -138,14 +138,10 @@ class Pipeline(Servable):
         return self.observed(None, traced=True)._program
 
     async def _run_traced(self, document: Document, params: Params, context: Context | None) -> list[Document]:
-        from ultra_asgi.observe.spans import RunSpan
+        from ultra_asgi.observe.spans import run_span  # OpenTelemetry is optional.
 
-        span = RunSpan(self.name, "INTERNAL", {}, self.secrets.hide)
-        try:
-            with span:
-                return await self._traced_program.list_outputs(document, params, context)
-        finally:
-            span.end()
+        with run_span(self.name, "INTERNAL", {}, self.secrets.hide):
+            return await self._traced_program.list_outputs(document, params, context)
 
     def first_output(self, params: Params, reply_early: bool, on_dropped: Callable[[int], None]) -> Handler:
         if self.graph.open_input is None:
@@ -177,7 +173,8 @@ class Pipeline(Servable):
         try:
             for resource in self.graph.resources:
                 await resource.get()
-        except BaseException:
+        except BaseException as error:
+            self.secrets.scrub(error)  # No step is there to do it.
             await self.aclose()
             raise
 
