@@ -130,17 +130,17 @@ class Captures:
         self._seen = (0, 0.0)
         """The folder's time of change after the last write, and when it was last listed."""
         self._complained = -_COMPLAINT_SECONDS
-        self._sweeper: threading.Thread | None = None
+        self.sweeper: threading.Thread | None = None
 
     def watch_ages(self) -> None:
         """Remove captures as they expire, for as long as the task exists. Only a task that serves may begin this."""
         with self._lock:
-            if not (self._sweeper and self._sweeper.is_alive()):  # A fork leaves the thread behind.
+            if not (self.sweeper and self.sweeper.is_alive()):  # A fork leaves the thread behind.
                 stopped = threading.Event()
                 weakref.finalize(self, stopped.set)
                 arguments = (self._folder, self._settings.max_age, stopped)
-                self._sweeper = threading.Thread(target=_sweep, args=arguments, name="ultra-expiry", daemon=True)
-                self._sweeper.start()
+                self.sweeper = threading.Thread(target=_sweep, args=arguments, name="ultra-expiry", daemon=True)
+                self.sweeper.start()
 
     def keep(self, make: Callable[[], Capture], size: int) -> Future[None] | None:
         """Call `make`, which holds about `size` bytes, in the writer's thread."""

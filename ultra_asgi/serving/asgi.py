@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from sys import modules
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -156,20 +155,19 @@ async def _run(
 async def _serve_observed(
     task: Task, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable, path_info: str | None
 ) -> None:
-    fields = ArrivedFields(partial(task.asgi_runner.read_whole, path_info=path_info), scope)
-    observation = Observation(task, task.asgi_runner, fields, scope)
+    observation = Observation(task, task.asgi_runner, lambda: task.asgi_runner.read_whole(scope, path_info), scope)
     recording = observation.recording
 
     async def send_observed(message: ASGISendEvent) -> None:
         if message["type"] == "http.response.start":
             observation.answers(message["status"])
-            if recording:
+            if recording and recording.failure:
                 await recording.keep_before_answer()
         await send(message)
 
     receive = recording.of_asgi(receive) if recording else receive
     try:
-        with observation.current():
+        with observation:
             await serve(task, scope, receive, send_observed, path_info, observation)
     finally:
         observation.end()

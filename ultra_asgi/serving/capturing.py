@@ -54,9 +54,10 @@ class Capturer:
         usual = MAX_STREAM_BODY if self.settings.view == "binary" else self.settings.body_limit
         self.max_body = usual if self.limits.max_body is UNSET else self.limits.max_body
 
-    def record(self, fields: Mapping[str, Any]) -> Recording:
-        self.folder.watch_ages()  # No lifespan reaches a task under WSGI or a plain mount.
-        return Recording(self, fields)
+    def record(self, read_fields: Callable[[], dict[str, Any]]) -> Recording:
+        if self.folder.sweeper is None:  # No lifespan reaches a task under WSGI or a plain mount.
+            self.folder.watch_ages()
+        return Recording(self, read_fields)
 
     @cached_property
     def reference(self) -> str:
@@ -86,16 +87,16 @@ class Capturer:
 class Recording:
     """Stands between one request's body and its task."""
 
-    _is_cut = _has_ended = _has_run = _is_answered = False
+    _is_cut = _has_ended = _has_run = _is_answered = _is_kept = False
     _receive: ASGIReceiveCallable
     _environ: Mapping[str, Any]
-    _failure: tuple[BaseException, str] | None = None
-    _is_kept = False
+    _context: Context | None = None
+    failure: tuple[BaseException, str] | None = None
+    """The error that is still to be captured, and the request's id."""
 
-    def __init__(self, capturer: Capturer, fields: Mapping[str, Any]) -> None:
+    def __init__(self, capturer: Capturer, read_fields: Callable[[], dict[str, Any]]) -> None:
         self._capturer = capturer
-        self._fields = fields
-        self._context: Context | None = None
+        self._read_fields = read_fields
         self._chunks: list[bytes] = []
         self._size = 0
 
@@ -105,13 +106,14 @@ class Recording:
     def failed(self, error: BaseException, request_id: str) -> None:
         """Only a run's first failure is kept."""
         if self._has_run and not self._is_kept:
-            self._failure = self._failure or (error, request_id)
+            self.failure = self.failure or (error, request_id)
         if self._is_answered:  # After an early reply.
             self._keep()
 
     def end(self) -> None:
         self._is_answered = True
-        self._keep()
+        if self.failure:
+            self._keep()
 
     def of_asgi(self, receive: ASGIReceiveCallable) -> ASGIReceiveCallable:
         self._receive = receive
@@ -145,33 +147,31 @@ class Recording:
 
     async def keep_before_answer(self) -> None:
         """Let whoever learns a failed request's id replay it at once. Its run may not have read all of a stream."""
-        if self._failure:
-            with suppress(Exception):
-                async with asyncio.timeout(WAIT_SECONDS):
-                    while not (self._has_ended or self._is_cut):
-                        await self._receive_and_keep()
-            if writing := self._keep():
-                await asyncio.wait([asyncio.wrap_future(writing)], timeout=WAIT_SECONDS)
+        with suppress(Exception):
+            async with asyncio.timeout(WAIT_SECONDS):
+                while not (self._has_ended or self._is_cut):
+                    await self._receive_and_keep()
+        if writing := self._keep():
+            await asyncio.wait([asyncio.wrap_future(writing)], timeout=WAIT_SECONDS)
 
     def keep_before_answer_blocking(self) -> None:
-        if self._failure:
-            deadline = monotonic() + WAIT_SECONDS
-            unknown = sys.maxsize if self._environ.get("wsgi.input_terminated") else 0
-            with suppress(Exception):
-                size = int(self._environ.get("CONTENT_LENGTH") or unknown)
-                while self._size < size and not (self._has_ended or self._is_cut) and monotonic() < deadline:
-                    self.read(min(CHUNK, size - self._size))
-                self._has_ended |= self._size >= size
-            if writing := self._keep():
-                wait([writing], WAIT_SECONDS)
+        deadline = monotonic() + WAIT_SECONDS
+        unknown = sys.maxsize if self._environ.get("wsgi.input_terminated") else 0
+        with suppress(Exception):
+            size = int(self._environ.get("CONTENT_LENGTH") or unknown)
+            while self._size < size and not (self._has_ended or self._is_cut) and monotonic() < deadline:
+                self.read(min(CHUNK, size - self._size))
+            self._has_ended |= self._size >= size
+        if writing := self._keep():
+            wait([writing], WAIT_SECONDS)
 
     def _keep(self) -> Future[None] | None:
         """Begin to write the capture, if the request has failed."""
-        if self._failure is None:
+        if self.failure is None:
             return None
-        error, request_id = self._failure
-        self._failure, self._is_kept = None, True
-        capturer, fields, chunks = self._capturer, dict(self._fields), self._chunks[:]
+        error, request_id = self.failure
+        self.failure, self._is_kept = None, True
+        capturer, fields, chunks = self._capturer, self._read_fields(), self._chunks[:]
         params = capturer.params if self._context is None else self._context.given_params
         is_whole = not self._is_cut and (self._has_ended or fields.get("content-length") == str(self._size))
         status, cause = failure_status(error), root_cause(error)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from sys import modules
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
@@ -15,9 +16,9 @@ from ultra_asgi.errors import HTTPError, PipelineError, describe_error, is_refus
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, Meter
 from ultra_asgi.http.problems import failure_output
 from ultra_asgi.http.response import Response
-from ultra_asgi.observe.hooks import on_failure, tracer_provider
+from ultra_asgi.observe.hooks import TRACE_API, on_failure, tracer_provider
 from ultra_asgi.serving.lifecycle import Task
-from ultra_asgi.serving.runner import ArrivedFields, Runner, Source
+from ultra_asgi.serving.runner import Fields, Runner, Source
 from ultra_asgi.serving.streaming import BrokenResponse, Listen, Outflow
 from ultra_asgi.serving.upload import ClientLeft
 
@@ -30,24 +31,29 @@ FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 
 class Observation:
-    """The hooks for one request's span and its capture. A request that needs neither has no observation."""
+    """The hooks for one request's span and its capture. A request that needs neither has no observation.
 
-    def __init__(self, task: Task, runner: Runner, fields: ArrivedFields, source: Source) -> None:
-        is_traced = tracer_provider() is not None
-        self.runner = task.traced_runner(runner.transport) if is_traced else runner
-        self.recording = task.capturer.record(fields) if task.capturer else None
-        self._span = self._new_span(task, fields, source) if is_traced else None
+    Within a `with` block, steps' spans lie inside the request's, and a failure after an early reply is heard.
+    """
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        """Within the block, steps' spans lie inside the request's, and a failure after an early reply is heard."""
-        token = on_failure.set(self.failed)
-        try:
-            with self._span or nullcontext():
-                yield
-        finally:
-            with suppress(ValueError):  # The collector closes a coroutine from another context.
-                on_failure.reset(token)
+    def __init__(self, task: Task, runner: Runner, read_fields: Callable[[], Fields], source: Source) -> None:
+        self.runner = runner
+        self.recording = task.capturer.record(read_fields) if task.capturer else None
+        self._span: RunSpan | None = None
+        if TRACE_API in modules and tracer_provider():
+            self.runner = task.traced_runner(runner.transport)
+            self._span = self._new_span(task, read_fields(), source)
+
+    def __enter__(self) -> None:
+        self._outer = on_failure.set(self.failed)
+        if self._span:
+            self._span.__enter__()
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+        if self._span:
+            self._span.__exit__(kind, error, None)
+        if kind is not GeneratorExit:  # The collector closes a coroutine from another context.
+            on_failure.reset(self._outer)
 
     def run_begins(self, context: Context | None) -> None:
         if self.recording:
@@ -72,7 +78,7 @@ class Observation:
             self._span.end()
             self._span = None
 
-    def _new_span(self, task: Task, fields: ArrivedFields, source: Source) -> RunSpan:
+    def _new_span(self, task: Task, fields: Fields, source: Source) -> RunSpan:
         from ultra_asgi.observe.spans import RunSpan, is_in_trace
 
         hide = task.secrets(fields).hide

@@ -31,7 +31,7 @@ from ultra_asgi.http.tokens import Tokens
 from ultra_asgi.observe import counts
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.serving.functions import FunctionPipeline
-from ultra_asgi.serving.listing import all_outputs
+from ultra_asgi.serving.listing import listing_handler
 from ultra_asgi.serving.runner import ASGI, WSGI, Fields, Runner, Transport
 from ultra_asgi.serving.slots import Slots
 from ultra_asgi.settings.task import CaptureSettings, task_settings
@@ -149,7 +149,7 @@ class Task:
 
     def _new_handler(self, pipeline: Servable) -> Handler:
         if self.settings.type == "triggered":
-            handler = all_outputs(pipeline, self.params, self.settings)
+            handler = listing_handler(pipeline, self.params, self.settings)
         else:
             handler = pipeline.first_output(self.params, self.settings.reply_early, self._count_dropped)
         return handler._replace(needs_raw_body=pipeline.needs_raw_body)

@@ -20,7 +20,7 @@ _MIXED = "a Triggered task answers with documents, or with one binary output and
 _LINE_TYPES = (NDJSON, "application/ndjson", "application/jsonl", "application/jsonlines", "application/x-jsonlines")
 
 
-def all_outputs(pipeline: Servable, params: Mapping[str, Any], settings: TaskSettings) -> Handler:
+def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: TaskSettings) -> Handler:
     def answer(request: Any, context: Context) -> Any:
         """Give the answer, or a coroutine that does."""
         fields = request.header if isinstance(request, Binary) else request

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.document import Context, Document
@@ -33,6 +33,10 @@ class Transport(NamedTuple):
 
 ASGI = Transport(lambda name, reads: RequestReader(name, reads).from_scope, is_on_loop=True, has_byte_headers=True)
 WSGI = Transport(lambda name, reads: RequestReader(name, reads).from_environ, is_on_loop=False, has_byte_headers=False)
+
+
+class RunHooks(Protocol):
+    def run_begins(self, context: Context | None) -> None: ...
 
 
 class ArrivedFields(Mapping[str, Any]):
@@ -94,7 +98,9 @@ class Runner:
         """Whether `start` gives something to await."""
         self._rerun = rerun if reads is not None and handler.explains_by_rerun and not self.is_async else None
 
-    def start(self, given: Any, body: bytes | None, context: Context | None, source: Source, observation: Any) -> Any:
+    def start(
+        self, given: Any, body: bytes | None, context: Context | None, source: Source, hooks: RunHooks | None
+    ) -> Any:
         """Call the handler with a request's fields and its whole `body`, or else with a `Binary`."""
         if body is not None:
             if context and self._needs_raw_body:
@@ -103,8 +109,8 @@ class Runner:
                 add_content(given, body, self._limit)
             elif body:
                 given["content"] = body
-        if observation:
-            observation.run_begins(context)
+        if hooks:
+            hooks.run_begins(context)
         try:
             return self._call(given, context) if self._takes_context else self._call(given)
         except Exception:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from contextvars import copy_context
 from queue import SimpleQueue
+from socket import socket
 from sys import modules
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
+from ultra_asgi._runtime.spool import Spool
 from ultra_asgi._runtime.threads import Leftover, background_loop, leftovers, wait_for, wake
 from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.document import Binary, Context, Document
-from ultra_asgi.http.body import CHUNK, inflater_for
-from ultra_asgi.http.problems import phrase
+from ultra_asgi.errors import HTTPError
+from ultra_asgi.http.body import CHUNK, Inflater, Meter, cut_short, inflater_for
+from ultra_asgi.http.problems import phrase, timed_out
 from ultra_asgi.http.response import BODILESS, Response
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
 from ultra_asgi.redaction import current_request
@@ -24,12 +28,12 @@ from ultra_asgi.serving.functions import UNFINISHED, first_of
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.runner import ArrivedFields
 from ultra_asgi.serving.streaming import BrokenResponse
-from ultra_asgi.serving.wsgi_input import WsgiUpload, read_chunks, read_rest, read_some
 
 if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIEnvironment
 
 _STATUS_LINES = {status: f"{status} {phrase(status)}" for status in range(200, 600)}
+_LONGEST_WAIT = 24 * 3600.0
 
 _running: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
 
@@ -62,13 +66,13 @@ def serve(
         slots = task.slots
 
         if context and runner.is_binary and not 0 < (length or 0) <= task.read_ahead:
-            upload = WsgiUpload(read_chunks(environ, length, task.body_limit, task.timeout), context, task.timeout)
+            upload = _Upload(_read_chunks(environ, length, task), context, task.timeout)
             chunks = upload.chunks(None if runner.is_raw else inflater_for(fields, task.body_limit))
             output = runner.start(Binary(fields, chunks), None, context, environ, observation)
         else:
-            content = read_some(environ, length, task.timeout) if length and length <= CHUNK else b""
+            content = _read_some(environ, length, task.timeout) if length and length <= CHUNK else b""
             if len(content) != length:
-                content = read_rest(content, environ, length, task.body_limit, task.timeout, deadline)
+                content = _read_rest(content, environ, length, task, deadline)
             output = runner.start(fields, content, context, environ, observation)
         if context:
             deadline = context.deadline or deadline  # An upload's progress moves it.
@@ -100,23 +104,118 @@ def serve(
 
 
 def _serve_observed(task: Task, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-    observation = Observation(task, task.wsgi_runner, ArrivedFields(task.wsgi_runner.read_whole, environ), environ)
+    observation = Observation(task, task.wsgi_runner, lambda: task.wsgi_runner.read_whole(environ), environ)
     recording = observation.recording
 
     def start_observed(status: str, headers: list[tuple[str, str]], _: Any = None) -> Any:
         observation.answers(int(status[:3]))
-        if recording:
+        if recording and recording.failure:
             recording.keep_before_answer_blocking()
         return start_response(status, headers)
 
     body = None
     try:
-        with observation.current():
+        with observation:
             body = serve(task, recording.of_wsgi(environ) if recording else environ, start_observed, observation)
             return body
     finally:
         if not isinstance(body, _Rest):  # A stream ends the observation when it closes.
             observation.end()
+
+
+def _read_some(environ: WSGIEnvironment, size: int, timeout: float) -> bytes:
+    try:
+        if "gunicorn.socket" in environ:
+            return _read_in_time(environ["wsgi.input"], environ["gunicorn.socket"], size, timeout)
+        return environ["wsgi.input"].read(size)  # type: ignore[no-any-return]
+    except TimeoutError:
+        raise timed_out(timeout) from None
+    except Exception as error:  # Each server has its own exceptions for a broken upload.
+        raise cut_short() from error
+
+
+def _read_in_time(source: IO[bytes], connection: socket, size: int, timeout: float) -> bytes:
+    """Left alone, gunicorn waits for ever on a client that has gone silent."""
+    usual = connection.gettimeout()
+    connection.settimeout(min(timeout, _LONGEST_WAIT))
+    try:
+        return source.read(size)
+    finally:
+        connection.settimeout(usual)
+
+
+def _read_chunks(environ: WSGIEnvironment, length: int | None, task: Task, size: int = CHUNK) -> Iterator[bytes]:
+    """Give `length` bytes, or without a length all that the server has."""
+    if length is None and not environ.get("wsgi.input_terminated"):
+        if "HTTP_TRANSFER_ENCODING" in environ:
+            raise HTTPError(411, "this server needs a content-length")
+        return
+    meter = Meter(task.body_limit, length or 0)
+    remaining = task.body_limit + 1 if length is None else length
+    while remaining > 0 and (chunk := _read_some(environ, min(remaining, size), task.timeout)):
+        remaining -= len(chunk)
+        yield meter.count(chunk)
+    meter.end()
+
+
+def _read_rest(start: bytes, environ: WSGIEnvironment, length: int | None, task: Task, deadline: float) -> bytes:
+    """Join a body that begins with `start`."""
+    chunks = [start]
+    for chunk in _read_chunks(environ, length and length - len(start), task, 16 * CHUNK):
+        chunks.append(chunk)
+        if monotonic() > deadline:
+            raise task.timed_out()
+    return b"".join(chunks)
+
+
+class _Upload:
+    """Gives a body to the pipeline as it asks, in whichever thread that is."""
+
+    def __init__(self, source: Iterator[bytes], context: Context, timeout: float) -> None:
+        self._source = source
+        self._context = context
+        self._timeout = timeout
+        self._spool = Spool()
+        self._lock = threading.Lock()
+        self._error: HTTPError | None = None
+        self._is_whole = False
+
+    def chunks(self, inflater: Inflater | None) -> Iterator[bytes]:
+        while True:
+            with self._lock:
+                chunk = self._spool.take() or self._read()
+            if not chunk:
+                break
+            for piece in inflater.inflate(chunk) if inflater else (chunk,):
+                self._context.deadline = monotonic() + self._timeout
+                yield piece
+        if inflater:
+            inflater.end()
+
+    def spool_rest(self) -> None:
+        """Finish reading before a response begins: a client that sends all before it reads would block the server."""
+        with self._lock:
+            while chunk := self._read():
+                self._spool.put(chunk)
+
+    def close(self, still_read: bool) -> None:
+        """End the request. The input is the server's again, so what is unread must not pass for the end."""
+        if not (still_read and self._is_whole):
+            self._error = self._error or cut_short()
+
+    def _read(self) -> bytes:
+        if self._error:
+            raise self._error
+        try:
+            chunk = next(self._source, b"")
+            if self._context.remaining == 0:
+                raise timed_out(self._timeout)
+        except HTTPError as error:
+            self._error = error
+            raise
+        self._context.deadline = monotonic() + self._timeout
+        self._is_whole = not chunk
+        return chunk
 
 
 class _Rest:
@@ -125,7 +224,7 @@ class _Rest:
     The server reads a stream after `serve` has returned, so all of this runs in a copy of the request's context.
     """
 
-    def __init__(self, exchange: Exchange, upload: WsgiUpload | None) -> None:
+    def __init__(self, exchange: Exchange, upload: _Upload | None) -> None:
         self._exchange = exchange
         self._upload = upload
         self._within = copy_context().run
