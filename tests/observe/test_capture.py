@@ -12,8 +12,9 @@ import pytest
 from tests.observe.support import write
 from tests.serving import direct
 from tests.support import wait_until
-from ultra_asgi import Binary, DefinitionError, HTTPError, Pipeline, UltraTask, inline
+from ultra_asgi import Binary, DefinitionError, HTTPError, Pipeline, TriggeredTask, UltraTask, inline
 from ultra_asgi.errors import UltraError
+from ultra_asgi.messaging.feed.served import served
 from ultra_asgi.observe import captures
 from ultra_asgi.testing import async_client
 
@@ -218,3 +219,10 @@ def test_format_1_stays_readable_and_others_are_named(monkeypatch):
         file.write_bytes(data)
         with pytest.raises(UltraError, match=message):
             captures.Capture.read(file)
+
+
+@pytest.mark.parametrize(("make", "expected"), [(UltraTask, "ultra"), (TriggeredTask, "triggered")])
+async def test_a_capture_and_a_feeds_worker_have_the_type_of_the_task(make, expected):
+    task = make(Pipeline([fails], task={"type": "triggered"}), capture="kept")
+    file = captures.find((await direct.asgi(task)).json()["request_id"])
+    assert captures.Capture.read(file).record.settings["type"] == served(task, b"{}").settings.type == expected

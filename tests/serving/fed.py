@@ -24,7 +24,8 @@ def fronts(has_settings):
         feed = Feed(os.environ["FEED"], feed_name(path))
         usual = msgspec.structs.asdict(TaskSettings())
         own = {name: value for name, value in msgspec.structs.asdict(task.settings).items() if value != usual[name]}
-        made[path] = type(task)(feed, **own) if has_settings else UltraTask(feed, name=task.settings.name)
+        bare = UltraTask(feed, name=task.settings.name, subpaths=task.settings.subpaths)  # The front does the routing.
+        made[path] = type(task)(feed, **own) if has_settings else bare
 
     async def front_report(doc):
         return {"in_flight": sum(task.stats.in_flight for task in made.values())}

@@ -7,7 +7,7 @@ import logging
 import pytest
 
 from tests.serving.direct import asgi, parts, wsgi
-from ultra_asgi import Binary, DefinitionError, HTTPError, Pipeline, TriggeredTask, UltraTask, inline
+from ultra_asgi import Binary, DefinitionError, HTTPError, Pipeline, TriggeredTask, UltraTask, connect, inline
 from ultra_asgi.redaction import CREDENTIALS, current_request
 
 SECRET = "Bearer s3cr3t-t0ken"
@@ -92,6 +92,20 @@ def test_the_log_holds_no_credential_and_no_forged_line(post, caplog, function, 
     post(UltraTask(function, **settings))
     assert "forged" in caplog.text and "***" in caplog.text
     assert "s3cr3t" not in caplog.text and "\nERROR forged" not in caplog.text
+
+
+async def test_a_failure_after_an_early_reply_is_logged_without_them(caplog):
+    async def late(doc):
+        await answered.wait()
+        raise ValueError(f"{doc['authorization']}\nERROR forged")
+
+    answered = asyncio.Event()
+    steps = {"start": inline(lambda doc: doc), "reply": inline(lambda doc: {}), "late": late}
+    task = UltraTask(Pipeline(steps, [connect("start", success=["reply", "late"])]), reply_early=True)
+    assert (await asgi(task, headers=[(b"authorization", SECRET.encode())])).status == 200
+    answered.set()
+    await task.aclose()
+    assert "forged" in caplog.text and "s3cr3t" not in caplog.text and "\nERROR forged" not in caplog.text
 
 
 def test_a_tasks_token_is_not_its_pipelines_secret():
