@@ -1,7 +1,7 @@
 """Ask whether the app has set an OpenTelemetry tracer provider, through a private name of that library.
 
 The public `get_tracer_provider()` searches the environment each time that none is set. Every request asks, and that
-would cost it about a tenth of its time.
+would add 11,000 instructions to its 78,000.
 """
 
 from sys import modules

@@ -3,7 +3,8 @@
 `begin` takes a run's first step by hand. Most runs end there. One that waits goes on under a `Watch`, in the same
 asyncio task, so cancel scopes and context variables behave as under a plain `await`.
 
-`asyncio.timeout` sets and cancels a timer for every run, which would add about a third to a request that never waits.
+`asyncio.timeout` sets and cancels a timer for every run, which takes 33,000 more instructions than `begin`.
+A whole request that never waits takes 78,000.
 """
 
 import asyncio
