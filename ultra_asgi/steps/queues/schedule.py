@@ -151,7 +151,8 @@ class Schedule:
         free = (1 if self.ready[0].alone else self._limit) - len(self.tasks)
         for _ in range(min(free, len(self.ready))):
             self.starting += 1
-            self.tasks.add(self._loop.create_task(self._take_job(), context=self._variables.copy()))
+            # A host's task factory might be eager, and the task must be in the set before it starts.
+            self.tasks.add(asyncio.Task(self._take_job(), loop=self._loop, context=self._variables.copy()))
 
     async def _take_job(self) -> None:
         """Do the next job. Where the tasks before this one have used up the turn, leave it for the next."""
