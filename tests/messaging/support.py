@@ -2,7 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 
 from tests.support import ROOT, running
 from ultra_asgi.connectors.brokers.address import Address
@@ -79,6 +79,8 @@ async def store(document):
     os.write(journal, b"began %d %d\\n" % (order["id"], document["attempt"]))
     if order.get("poison"):
         os._exit(9)
+    if order.get("hangs_at") == document["attempt"]:
+        await asyncio.Future()
     await asyncio.sleep(order.get("seconds", 0))
     if order.get("fail"):
         raise RuntimeError("no stock")
@@ -96,15 +98,9 @@ class Worker:
         steps = {"orders": consume(broker, queue, **settings), "store": {"kind": "python", "call": "shop:store"}}
         (folder / "worker.json").write_text(json.dumps({"steps": steps}))
 
-    @contextmanager
     def started(self):
         command = [sys.executable, "-m", "ultra_asgi.cli", "run", self.folder / "worker.json"]
-        with (self.folder / "log").open("ab") as log, running(command, stderr=log) as process:
-            yield process
-
-    @property
-    def log(self):
-        return (self.folder / "log").read_text()
+        return running(command, stderr=subprocess.DEVNULL)
 
     def drain(self):
         return ultra("run", self.folder / "worker.json", "--drain").returncode

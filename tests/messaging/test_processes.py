@@ -29,10 +29,10 @@ async def test_sigterm_lets_the_runs_end_and_frees_the_rest(broker, queue, tmp_p
 
 
 async def test_the_count_of_attempts_survives_a_kill(broker, queue, tmp_path):
-    await put(broker, queue, {"id": 1, "fail": True})
-    worker = Worker(tmp_path, broker, queue, attempts=3, delay=0.05, backoff=40, lease=1)
+    await put(broker, queue, {"id": 1, "fail": True, "hangs_at": 2})
+    worker = Worker(tmp_path, broker, queue, attempts=3, lease=1)
     with worker.started() as process:
-        wait_until(lambda: "failed attempt 2" in worker.log)
+        wait_until(lambda: len(worker.runs("began")) == 2)
         process.kill()
     assert worker.drain() == 0
     assert worker.runs("began") == [(1, 1), (1, 2), (1, 3)]

@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -53,8 +53,16 @@ def command(
         serve_metrics(metrics_port, listens=instances is None)
         run_service(work_until_stopped(workers))
     else:
-        # Each instance is this same command, and finds out from its environment that it is one.
-        instance = [sys.executable, "-m", "ultra_asgi.cli", *sys.argv[1:]]
+        os.environ["ULTRA_FEED"] = feed
+        options: dict[str, Any] = {
+            "name": [name],
+            "instances": [1],
+            "metrics-port": [metrics_port],
+            "param": params,
+            "kind": kinds,
+        }
+        words = [f"--{option}={each}" for option, given in options.items() for each in given or () if each is not None]
+        instance = [sys.executable, "-m", "ultra_asgi.cli", "work", *words, "--", *targets]
         with shared_by_children():
             serve_metrics(metrics_port)
             run_service(Supervisor(instance, instances, max_failures).run())

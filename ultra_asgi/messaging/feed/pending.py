@@ -49,6 +49,8 @@ class ReplayableUpload:
 
 
 class PendingRequest:
+    """Hears the workers' frames about one request, and settles its `answer`."""
+
     tape: ReplayableUpload | None = None
     link: Link | None = None
     owner: tuple[str, int] | None = None
@@ -67,6 +69,7 @@ class PendingRequest:
     missed: int | None = None
     """The roll call at which it was found to be neither."""
     sent_at = 0
+    """The roll call at which it was last queued."""
     _head: frames.Reply | None = None
     _sending: asyncio.Task[None] | None = None
     _gathering: asyncio.Task[None] | None = None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from contextlib import suppress
 from contextvars import copy_context
 from functools import lru_cache, partial
@@ -50,17 +51,20 @@ class _FrontState:
 
 
 class Worker(Endpoint):
+    """Serves one task. Each request that it takes runs in an asyncio task of its own."""
+
     def __init__(self, task: UltraTask, address: Address, name: str | None = None) -> None:
         if isinstance(task.pipeline, Relay):
             raise DefinitionError(f'the task "{task.name}" is a front; name the pipeline that it stands for')
         super().__init__(address, name or task.name, WORKERS)
         self.task = task
-        self._slots = task._slots
+        self._slots = task.slots
         self._variables = copy_context()
         self._served = lru_cache(MAX_VARIANTS)(partial(served, task))
-        self._fronts: dict[str, _FrontState] = {}
+        self._fronts: defaultdict[str, _FrontState] = defaultdict(_FrontState)
         self._job_numbers = count(1)
         self._unbegun = self._begun = 0
+        """How many requests were taken and hold no slot yet, and how many are running."""
         self._credit = PullCredit()
         self._longest = max(task.settings.timeout, MIN_DRAIN_SECONDS)
         self._ticked_at = monotonic()
@@ -121,7 +125,9 @@ class Worker(Endpoint):
     def on_tick(self) -> None:
         self._ticked_at = monotonic()
         self._credit.tick()
-        for name, front in list(self._fronts.items()) if self.is_up or self._is_draining else ():
+        if not (self.is_up or self._is_draining):  # A front's silence means nothing while we cannot hear.
+            return
+        for name, front in list(self._fronts.items()):
             front.silent_ticks += 1
             if front.silent_ticks > SILENT_TICKS:
                 for job in [each for each in front.jobs.values() if each.running is None]:
@@ -133,32 +139,30 @@ class Worker(Endpoint):
         self._pull()
 
     def on_frames(self, sender: str, batch: list[frames.Frame]) -> None:
-        front = self._front(sender)
+        front = self._fronts[sender]
         front.silent_ticks = 0
         for frame in batch:
-            if isinstance(frame, frames.RollCall):
+            if isinstance(frame, frames.JobFrame):
+                self._hear(front, frame)
+            elif isinstance(frame, frames.RollCall):
                 self._answer_roll(sender, front, frame)
             elif isinstance(frame, frames.ClockOffset):
                 # The largest is the best measure, since it comes from the quickest frame.
                 known = frame.seconds if front.clock_offset is None else front.clock_offset - _CLOCK_DRIFT
                 front.clock_offset = max(known, frame.seconds)
-            elif (
-                isinstance(frame, frames.JobFrame)
-                and (job := front.jobs.get(frame.number))
-                and frame.job in (0, job.number)
-            ):
-                if isinstance(frame, frames.Start):
-                    self._begin(front, job)
-                elif isinstance(frame, frames.Stop):
-                    self._end(front, job)
-                elif job.link is not None and isinstance(frame, frames.LinkFrame):
-                    job.link.hear(frame)
-            elif isinstance(frame, frames.Stop):
-                front.replies.pop(frame.number, None)
         self._pull()
 
-    def _front(self, name: str) -> _FrontState:
-        return self._fronts.get(name) or self._fronts.setdefault(name, _FrontState())
+    def _hear(self, front: _FrontState, frame: frames.JobFrame) -> None:
+        job = front.jobs.get(frame.number)
+        if job is None or frame.job not in (0, job.number):
+            if isinstance(frame, frames.Stop):
+                front.replies.pop(frame.number, None)
+        elif isinstance(frame, frames.Start):
+            self._begin(front, job)
+        elif isinstance(frame, frames.Stop):
+            self._end(front, job)
+        elif job.link is not None and isinstance(frame, frames.LinkFrame):
+            job.link.hear(frame)
 
     def _answer_roll(self, sender: str, front: _FrontState, call: frames.RollCall) -> None:
         earlier, front.newest, front.waiting = front.newest, call.newest, set(call.waiting)
@@ -221,7 +225,7 @@ class Worker(Endpoint):
             self.publish(self._unacknowledged.pop())
 
     def _take(self, request: frames.Request) -> None:
-        front, now = self._front(request.front), monotonic()
+        front, now = self._fronts[request.front], monotonic()
         remaining = request.deadline + (front.clock_offset or 0) - shared_time(now)
         is_known = request.number in front.jobs or request.number in front.replies
         if remaining <= 0 or is_known or not _is_wanted(front, request.number):

@@ -75,9 +75,6 @@ class QueueTrigger:
         return Consumer(runner, settings, queue, keys)
 
 
-Source = Any  # What `ultra replay` calls a `QueueTrigger`.
-
-
 @step("publish")
 class Publish(QueueSettings):
     """Put a message on a queue, wait until the broker has confirmed it, and pass the document on.
