@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -65,11 +66,14 @@ async def test_params_and_an_account_may_name_the_queue(sqlite):
     assert (sqlite.folder / "keys.db").exists()
 
 
-def test_a_missing_client_names_its_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "stompman", None)
-    monkeypatch.delitem(sys.modules, "ultra_asgi.connectors.brokers.stomp", raising=False)
-    with pytest.raises(DefinitionError, match=r"ultra-asgi\[stomp\]"):
-        Pipeline({"send": {"kind": "publish", "url": "stomp://host", "queue": "orders"}})
+@pytest.mark.parametrize(
+    ("extra", "client"), [("nats", "nats"), ("redis", "redis"), ("amqp", "aiormq"), ("stomp", "stompman")]
+)
+def test_a_missing_client_names_its_extra(extra, client):
+    step = {"kind": "publish", "url": f"{extra}://host", "queue": "orders"}
+    code = f"import sys; sys.modules[{client!r}] = None; import ultra_asgi; ultra_asgi.Pipeline([{step}])"
+    last_line = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert "DefinitionError" in last_line and f"ultra-asgi[{extra}]" in last_line
 
 
 @pytest.mark.parametrize(
