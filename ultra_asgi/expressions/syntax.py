@@ -160,8 +160,3 @@ def excerpt(text: str, at: int = 0) -> str:
     start = max(0, at - 150)
     before, after = "..." * (start > 0), "..." * (len(text) > start + 300)
     return f"`{before}{' '.join(text[start : start + 300].split())}{after}`"
-
-
-Node = Term
-Binary = Operation
-Call = Arguments

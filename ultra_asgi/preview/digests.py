@@ -100,7 +100,7 @@ class Description(pickle.Pickler):
                 return value.keys
             case syntax.Written():  # Its text and its columns change with the layout.
                 return value.body
-            case syntax.Node():
+            case syntax.Term():
                 return [getattr(value, name) for name in value.__struct_fields__ if name != "at"]
             case set() | frozenset():
                 return sorted(value, key=ascii)

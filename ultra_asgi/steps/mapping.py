@@ -168,7 +168,7 @@ def _meaning(rows: list[Row], passes_through: bool) -> Meaning:
     return meaning
 
 
-def _selected(node: syntax.Node) -> Meaning | None:
+def _selected(node: syntax.Term) -> Meaning | None:
     """Say what the value of an expression is, or give `None` for a literal that brings no fields of unknown names."""
     match node:
         case syntax.Written(body=body) | syntax.Let(body=body):
@@ -182,7 +182,7 @@ def _selected(node: syntax.Node) -> Meaning | None:
         case syntax.Spread(operand=operand):
             return _selected(operand)
         case syntax.Object(entries=entries):
-            parts: list[syntax.Node] = list(entries)
+            parts: list[syntax.Term] = list(entries)
         case syntax.Choice(results=results, otherwise=otherwise):
             parts = [*results, otherwise]
         case syntax.Logical(operands=operands):

@@ -16,7 +16,7 @@ from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Path
 from ultra_asgi.settings.conversion import alternatives
 from ultra_asgi.steps.callables import is_context
-from ultra_asgi.steps.problems import Problem, unprocessable
+from ultra_asgi.steps.input_errors import Problem, unprocessable
 
 _UNCHECKED = (Any, Binary, object, dict, dict[str, Any], Mapping, Mapping[str, Any])
 _KEPT = (bytes, date, datetime, Decimal)

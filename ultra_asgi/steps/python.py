@@ -15,8 +15,8 @@ from ultra_asgi._runtime.local_modules import import_beside
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import Path
 from ultra_asgi.steps.contract import Action, Setup, Step, function_action, step
+from ultra_asgi.steps.input_errors import required, schema_at
 from ultra_asgi.steps.models import as_document, declared_input
-from ultra_asgi.steps.problems import required, schema_at
 
 Convert = Callable[[Any], Any]
 

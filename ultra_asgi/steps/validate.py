@@ -11,7 +11,7 @@ from ultra_asgi import jsonio
 from ultra_asgi.errors import DefinitionError, HTTPError, needs_extra, suggest
 from ultra_asgi.expressions import Path
 from ultra_asgi.steps.contract import Action, Setup, Step, step
-from ultra_asgi.steps.problems import Problem, required, schema_at, unprocessable
+from ultra_asgi.steps.input_errors import Problem, required, schema_at, unprocessable
 
 MAX_EXPLAINED = 10_000
 

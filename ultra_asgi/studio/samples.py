@@ -54,7 +54,7 @@ def _expressions(settings: Any) -> Iterator[Expression]:
             yield from (each for each in members if isinstance(each, Expression))
 
 
-def _read(node: syntax.Node, scope: Variables) -> Shape:
+def _read(node: syntax.Term, scope: Variables) -> Shape:
     """Add what `node` reads to the shapes in `scope`, and give the shape of its value."""
     match node:
         case syntax.Root():
@@ -63,7 +63,7 @@ def _read(node: syntax.Node, scope: Variables) -> Shape:
             return scope.get(node.name) or Shape()
         case syntax.Chain():
             return _follow(_read(node.base, scope), node.links, scope)
-        case syntax.Binary() if _ON_NUMBERS.issuperset(node.operators) and not any(map(_text, node.operands)):
+        case syntax.Operation() if _ON_NUMBERS.issuperset(node.operators) and not any(map(_text, node.operands)):
             for operand in node.operands:
                 _read(operand, scope).types.add("number")
         case syntax.Logical() if "??" in node.operators:  # The author has a default for what comes before.
@@ -74,12 +74,12 @@ def _read(node: syntax.Node, scope: Variables) -> Shape:
     return Shape()
 
 
-def _follow(shape: Shape, links: list[syntax.Index | syntax.Call], scope: Variables) -> Shape:
+def _follow(shape: Shape, links: list[syntax.Index | syntax.Arguments], scope: Variables) -> Shape:
     for link, after in zip(links, [*links[1:], None], strict=True):
-        if isinstance(link, syntax.Call):
+        if isinstance(link, syntax.Arguments):
             continue
         name = _text(link.key)
-        if isinstance(after, syntax.Call):
+        if isinstance(after, syntax.Arguments):
             _read_arguments(shape, name, after.arguments, scope)
             shape = shape if name in _KEEP_ITEMS else Shape()
         elif name:
@@ -90,7 +90,7 @@ def _follow(shape: Shape, links: list[syntax.Index | syntax.Call], scope: Variab
     return shape
 
 
-def _read_arguments(owner: Shape, method: str, arguments: list[syntax.Node], scope: Variables) -> None:
+def _read_arguments(owner: Shape, method: str, arguments: list[syntax.Term], scope: Variables) -> None:
     for argument in arguments:
         if isinstance(argument, syntax.Arrow):
             owner.items = owner.items or Shape()
@@ -100,7 +100,7 @@ def _read_arguments(owner: Shape, method: str, arguments: list[syntax.Node], sco
             _read(argument, scope)
 
 
-def _text(node: syntax.Node) -> str:
+def _text(node: syntax.Term) -> str:
     return node.value if isinstance(node, syntax.Literal) and isinstance(node.value, str) else ""
 
 
