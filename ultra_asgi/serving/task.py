@@ -8,7 +8,6 @@ from ultra_asgi.engine.servable import Servable
 from ultra_asgi.serving import asgi, wsgi
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.routes import TaskRoute
-from ultra_asgi.serving.slots import Slots
 
 
 class Settings(TypedDict, total=False):
@@ -44,10 +43,6 @@ class UltraTask(Task):
 
     def __init__(self, pipeline: Servable | Callable[..., Any], **settings: Unpack[Settings]) -> None:
         super().__init__(pipeline, settings)
-
-    @property
-    def _slots(self) -> Slots:
-        return self.slots
 
     def mount(
         self,
