@@ -80,7 +80,8 @@ def test_path_params_tokens_and_writers_in_a_test(monkeypatch):
           shape: {kind: mapper, map: {$n: $path_params.id.toFixed(1) + $content.nope + $path_info}}
     """
     file = write("p.yaml", text.replace("FOLDER", str(Path.cwd())))
-    id = failed(Pipeline.load(file), "/o/7/x", "/o/{id:int}", json={"n": 1}, headers={"authorization": "Bearer sesame"})
+    options = {"settings": {"subpaths": True}, "json": {"n": 1}, "headers": {"authorization": "Bearer sesame"}}
+    id = failed(Pipeline.load(file), "/o/7/x", "/o/{id:int}", **options)
     assert "sesame" not in assert_test_follows_the_fix([id], file, "nope", "n")
     assert json.loads(ultra("queue", "stats", "sqlite:///q.db", "q").stdout)["ready"] == 1
 

@@ -40,7 +40,7 @@ from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview import Preview
 from ultra_asgi.preview.preview import DEFAULT_LIMIT
 from ultra_asgi.preview.schemas import as_json as plain_json
-from ultra_asgi.serving.triggered import posted_inputs
+from ultra_asgi.serving.listing import posted_inputs
 from ultra_asgi.steps.queues import QueueTrigger
 from ultra_asgi.testing import load_object
 
@@ -241,6 +241,8 @@ def _sending(case: Case, record: Record) -> list[str]:
     query = "".join(fields["uri"].partition("?")[1:])
     settings = {"at": at, "name": record.task, "capture": False}
     settings |= {name: value for name, value in record.settings.items() if value != _USUAL_SETTINGS[name]}
+    if fields["path_info"] and "{" in at:
+        settings["subpaths"] = True
     if case.params:
         settings["params"] = case.params
     if "token" in case.pipeline.task_settings:
