@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ultra_asgi._runtime import bytecode
+from ultra_asgi.connectors.accounts import ACCOUNT_TYPES
+from ultra_asgi.connectors.brokers.registry import BROKERS
 from ultra_asgi.steps.contract import KINDS, POLICIES
 
 # A run in the background ignores Ctrl-C, and so would the commands that tests stop with it.
@@ -18,8 +20,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def own_declarations():
-    """Forget the kinds and policies that a test declares, so that another test may use the same names."""
-    before = {registry: {*registry._declared, *registry._offered} for registry in (KINDS, POLICIES)}
+    """Forget what a test declares, so that another test may use the same names."""
+    before = {
+        registry: {*registry._declared, *registry._offered} for registry in (KINDS, POLICIES, ACCOUNT_TYPES, BROKERS)
+    }
     yield
     for registry, names in before.items():
         for name in registry._declared.keys() - names:

@@ -1,7 +1,7 @@
 """Every name that another package needs to add a kind, an account type, a broker, a trigger or a policy."""
 
 from ultra_asgi.connectors.accounts import Account, account_type
-from ultra_asgi.connectors.brokers.contract import BrokerError, Counts, Delivery, Keys, Message, Queue, TooLarge
+from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Counts, Delivery, Keys, Message, Queue, TooLarge
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.steps.contract import Action, Failed, Gatherer, Rows, Setup, Step, Wrapper, policy, step, wrap
 from ultra_asgi.steps.contract.trigger import Listener, Runner
@@ -11,6 +11,7 @@ __all__ = [
     "Account",
     "Action",
     "BrokerError",
+    "Claim",
     "Counts",
     "Delivery",
     "Failed",

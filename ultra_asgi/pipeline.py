@@ -114,6 +114,9 @@ class Pipeline(Servable):
     def observed(self, on_error: OnError | None, traced: bool) -> Self:
         return self.from_graph(observed(self.graph, on_error, traced))
 
+    def could_read(self, param: str) -> bool:
+        return param in self.graph.run_params or self.graph.has_open_params
+
     def interface(self) -> Interface:
         return interface(self.graph)
 

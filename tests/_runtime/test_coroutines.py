@@ -1,4 +1,5 @@
 import asyncio
+import gc
 from contextlib import asynccontextmanager
 
 import pytest
@@ -49,3 +50,17 @@ def test_a_loop_that_ends_closes_a_resource_once_and_without_an_error():
     resource = Resource(opener)
     assert asyncio.run(resource.get()) == "pool"
     assert events == ["closed"]
+
+
+async def test_a_resource_that_is_dropped_closes_on_its_loop():
+    closed = asyncio.Event()
+
+    @asynccontextmanager
+    async def opener():
+        yield "pool"
+        await asyncio.sleep(0)
+        closed.set()
+
+    await Resource(opener).get()
+    gc.collect()
+    await asyncio.wait_for(closed.wait(), 30)

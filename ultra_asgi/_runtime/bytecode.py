@@ -91,12 +91,19 @@ def _values_named_by(function: FunctionType) -> Iterator[Any]:
     """Give its defaults, its closure's values and its globals. What cannot be known yet stands as a list."""
     yield from function.__defaults__ or ()
     yield from (function.__kwdefaults__ or {}).values()
-    yield from [[] for _ in function.__closure__ or ()]  # A cell can be filled or changed later.
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:
+            yield []
     codes = [function.__code__]
     for code in codes:  # Comprehensions and inner functions have code of their own.
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]
         for each in dis.get_instructions(code):
-            if each.opname in ("IMPORT_NAME", "STORE_GLOBAL") or ("GLOBAL" in each.opname and each.argval in _SEE_ALL):
+            rebinds = each.opname == "STORE_DEREF" and each.argval in function.__code__.co_freevars
+            if rebinds or each.opname in ("IMPORT_NAME", "STORE_GLOBAL"):
+                yield []
+            elif "GLOBAL" in each.opname and each.argval in _SEE_ALL:
                 yield []
             elif "GLOBAL" in each.opname:
                 yield function.__globals__.get(each.argval, getattr(builtins, each.argval, []))

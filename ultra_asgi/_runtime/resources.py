@@ -54,9 +54,9 @@ class Resource(Generic[T]):
 
 
 async def _unseen_by_loop(entering: Coroutine[Any, Any, T]) -> T:
-    """An opener is often an async generator too. The loop must not close that one behind its holder's back."""
+    """An opener is often an async generator too. Neither the loop nor the collector may close it before its holder."""
     hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, None)
+    sys.set_asyncgen_hooks(None, lambda generator: None)
     try:
         waiting_on = entering.send(None)
     except StopIteration as entered:

@@ -21,6 +21,7 @@ from msgspec import UNSET, structs
 
 from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, declared_only, note
 from ultra_asgi.cli.previewing import AsJson, Limit, Show, print_json, print_report, printable, run_and_close
+from ultra_asgi.connectors.brokers.dead_letters import DeadLetter, DeadLetters
 from ultra_asgi.connectors.brokers.documents import to_document
 from ultra_asgi.connectors.brokers.registry import queue_type
 from ultra_asgi.definition.files import SUFFIXES
@@ -33,7 +34,6 @@ from ultra_asgi.http.body import MAX_STREAM_BODY, add_content, inflate, take_gzi
 from ultra_asgi.http.headers import NEVER_SENT
 from ultra_asgi.http.paths import requote
 from ultra_asgi.http.request import ADAPTER_FIELDS
-from ultra_asgi.messaging.dead_letters import DeadLetter, DeadLetters
 from ultra_asgi.observe import captures
 from ultra_asgi.observe.captures import Record
 from ultra_asgi.pipeline import Pipeline

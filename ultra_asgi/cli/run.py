@@ -111,14 +111,10 @@ def _traced(pipeline: Pipeline) -> Iterator[Pipeline]:
     if tracer_provider() is None:
         yield pipeline
         return
-    from ultra_asgi.observe.spans import RunSpan
+    from ultra_asgi.observe.spans import run_span  # OpenTelemetry is optional.
 
-    span = RunSpan(pipeline.name, "INTERNAL", {}, pipeline.secrets.hide)
-    try:
-        with span:
-            yield pipeline.observed(None, traced=True)
-    finally:
-        span.end()
+    with run_span(pipeline.name, "INTERNAL", {}, pipeline.secrets.hide):
+        yield pipeline.observed(None, traced=True)
 
 
 class _Printer:

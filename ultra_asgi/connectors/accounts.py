@@ -29,7 +29,11 @@ A = TypeVar("A", bound=type[Account])
 ACCOUNT_TYPES: Registry[type[Account]] = Registry(
     "account type",
     "ultra_asgi.accounts",
-    {"http": "ultra_asgi.connectors.http.account", "sql": "ultra_asgi.connectors.sql.account"},
+    {
+        "http": "ultra_asgi.connectors.http.account",
+        "sql": "ultra_asgi.connectors.sql.account",
+        "broker": "ultra_asgi.steps.queues.settings",
+    },
 )
 
 

@@ -37,7 +37,8 @@ def first_output(program: Program, params: Params, reply_early: bool, on_dropped
         call = _with_params(first.give_response, graph, params, mode)
     reruns = mode == "inline" and graph.is_pure
     reads = fields_read(graph, program.entry, reruns)
-    return Handler(call, mode, program.takes_context, first.may_outlive or _uses_threads(graph), reads, reruns)
+    lingers = first.may_outlive or _uses_threads(graph)
+    return Handler(call, mode, program.takes_context, lingers, reads, reruns, reply_early or graph.handles_failures)
 
 
 def no_output(program: Program, params: Params, error_routes: bool) -> Handler:

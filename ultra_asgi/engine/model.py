@@ -98,6 +98,22 @@ class Graph:
         """Whether every step only computes, so that no run calls a user's code or waits."""
         return all(action.pure for action in self.actions)
 
+    @property
+    def has_open_params(self) -> bool:
+        """Expressions can name only declared params, but a user's code that is given them all can ask for any."""
+        return any(
+            (node.attempt.function and node.attempt.second) or (node.child and node.child.has_open_params)
+            for node in self.nodes.values()
+        )
+
+    @property
+    def handles_failures(self) -> bool:
+        """Whether a step's failure may be given to an error route, or be logged while the run goes on."""
+        return any(
+            self.on_error[name] or node.action.covers is not None or (node.child and node.child.handles_failures)
+            for name, node in self.nodes.items()
+        )
+
     @cached_property
     def numbered(self) -> dict[int, Node]:
         return {node.number: node for node in self.nodes.values()}

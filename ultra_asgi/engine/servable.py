@@ -3,15 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from ultra_asgi.document import NOTHING, Context, Document
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.steps.callables import Mode
-
-if TYPE_CHECKING:
-    from ultra_asgi.engine.model import Graph
 
 
 class Handler(NamedTuple):
@@ -27,8 +24,8 @@ class Handler(NamedTuple):
     """The only root fields that it reads, where it never passes its input on whole."""
     explains_by_rerun: bool = True
     """With `reads`: it is inline and has no side effects, and a failure is repeated on the whole document."""
-    has_steps: bool = True
-    """False for a plain function, inside which none of this package's code logs or sends anything."""
+    handles_failures: bool = True
+    """Whether a failure's text may go elsewhere than to the task: to an error route, or to the log."""
     needs_raw_body: bool = False
 
 
@@ -82,8 +79,7 @@ class Servable(ABC):
 
     def could_read(self, param: str) -> bool:
         """Say whether a run could read a param that is not among `params`."""
-        graph = getattr(self, "graph", None)
-        return graph is None or param in graph.run_params or _has_open_params(graph)
+        return True
 
     def interface(self) -> Interface:
         return Interface()
@@ -111,11 +107,3 @@ class Relay(Servable):
         raise DefinitionError(f'"{self.name}" runs elsewhere, so only a task can serve it')
 
     output_batches = first_output
-
-
-def _has_open_params(graph: "Graph") -> bool:
-    """Expressions can name only declared params, but a user's code that is given them all can ask for any."""
-    for node in graph.nodes.values():
-        if (node.attempt.function and node.attempt.second) or (node.child and _has_open_params(node.child)):
-            return True
-    return False

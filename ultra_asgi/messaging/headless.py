@@ -129,19 +129,15 @@ class _Runner(Runner):
     async def _run_traced(
         self, document: Document, context: Context, headers: Mapping[str, Any] | None, is_last: bool
     ) -> None:
-        from ultra_asgi.observe.spans import RunSpan  # OpenTelemetry is optional.
+        from ultra_asgi.observe.spans import run_span  # OpenTelemetry is optional.
 
         self._traced = self._traced or self._handlers(self._pipeline.observed(self._on_error, True))
         handler = self._traced[is_last]
         own = {"messaging.message.id": context.request_id, "ultra.attempt": context.attempt}
-        span = RunSpan(self._pipeline.name, "CONSUMER", self.span_attributes | own, self.secrets.hide, headers or {})
-        try:
-            with span:
-                result = handler.call(document, context) if handler.takes_context else handler.call(document)
-                if handler.mode == "async":
-                    await result
-        finally:
-            span.end()
+        with run_span(self._pipeline.name, "CONSUMER", self.span_attributes | own, self.secrets.hide, headers or {}):
+            result = handler.call(document, context) if handler.takes_context else handler.call(document)
+            if handler.mode == "async":
+                await result
 
     def _handlers(self, pipeline: Headless) -> list[Handler]:
         """Give the handler of an earlier attempt, and that of the last."""

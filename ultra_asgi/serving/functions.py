@@ -32,7 +32,7 @@ class FunctionPipeline(Servable):
         first = first_of if mode == "async" else _first_of_generator
         answer = (lambda *arguments: first(call(*arguments))) if is_generator else call
         reads, lingers = fields_read(call), mode == "thread"
-        return Handler(answer, mode, takes_context, lingers, reads, explains_by_rerun=False, has_steps=False)
+        return Handler(answer, mode, takes_context, lingers, reads, explains_by_rerun=False, handles_failures=False)
 
     def could_read(self, param: str) -> bool:
         return self._described.takes_context

@@ -136,7 +136,4 @@ class Runner:
 def _may_see_credentials(handler: Handler, reads: frozenset[str]) -> bool:
     if handler.takes_context or any(name in CREDENTIALS or is_secret_field(name) for name in reads):
         return True
-    if not handler.has_steps:
-        return False
-    # A step may send or log what it is given, and a query may hold a key.
-    return not handler.explains_by_rerun or "query" in reads or "uri" in reads
+    return handler.handles_failures and not reads.isdisjoint(("query", "uri"))  # A query may hold a key.

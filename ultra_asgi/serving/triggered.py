@@ -4,10 +4,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from ultra_asgi.engine.servable import Servable
-from ultra_asgi.serving.listing import posted_inputs
 from ultra_asgi.serving.task import Settings, UltraTask
-
-__all__ = ["TriggeredTask", "posted_inputs", "task_for"]
 
 
 class TriggeredTask(UltraTask):

@@ -51,7 +51,7 @@ class ReplayableUpload:
 class PendingRequest:
     """Hears the workers' frames about one request, and settles its `answer`."""
 
-    tape: ReplayableUpload | None = None
+    upload: ReplayableUpload | None = None
     link: Link | None = None
     owner: tuple[str, int] | None = None
     """The worker and the delivery that has permission to start, or has begun to reply. No other is heard."""
@@ -95,8 +95,8 @@ class PendingRequest:
         elif isinstance(frame, frames.Held):
             self.holder, self.was_taken = worker, True
         elif isinstance(frame, frames.Reading):
-            if self.tape is not None and self._sending is None:
-                self._sending = asyncio.create_task(self._send_body(self.tape, self._linked(job)))
+            if self.upload is not None and self._sending is None:
+                self._sending = asyncio.create_task(self._send_body(self.upload, self._linked(job)))
         elif self.link is not None and isinstance(frame, frames.LinkFrame):
             self.link.hear(frame)
 
@@ -127,8 +127,8 @@ class PendingRequest:
             self._endpoint.post(self.holder or WORKERS, frames.Stop(self.request.number, 0))
         elif has_failed or self.link is not None:
             self._dismiss()
-        if self.tape is not None:
-            self.tape.close()
+        if self.upload is not None:
+            self.upload.close()
 
     def _linked(self, job: tuple[str, int]) -> Link:
         if self.link is None:

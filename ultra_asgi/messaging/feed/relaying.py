@@ -16,10 +16,9 @@ from ultra_asgi.connectors.brokers.contract import BrokerError
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.http.problems import OVERLOADED, timed_out, unavailable
-from ultra_asgi.messaging.feed.call import Call
 from ultra_asgi.messaging.feed.frames import Present, Request, pack_path_params
 from ultra_asgi.messaging.feed.front import UNREACHABLE, Front
-from ultra_asgi.messaging.feed.tape import Tape
+from ultra_asgi.messaging.feed.pending import PendingRequest, ReplayableUpload
 from ultra_asgi.observe.hooks import trace_headers
 from ultra_asgi.settings.task import TaskSettings
 
@@ -76,9 +75,9 @@ class Relaying:
 
         may_repeat = self._redeliver or fields["method"] in REPEATABLE
         request = self._request(front, fields, body, may_repeat, context)
-        call = Call(front, request, context, may_repeat)
+        call = PendingRequest(front, request, context, may_repeat)
         if body is None:
-            call.tape = Tape(first, chunks, may_repeat)
+            call.upload = ReplayableUpload(first, chunks, may_repeat)
         try:
             front.submit(call)
             reply = await call.answer
@@ -128,7 +127,7 @@ class Relaying:
 class _Download:
     """A streamed reply. Closing it stops the worker, whether or not it was read."""
 
-    def __init__(self, front: Front, call: Call) -> None:
+    def __init__(self, front: Front, call: PendingRequest) -> None:
         self._front = front
         self._call = call
         self._link = call.link
