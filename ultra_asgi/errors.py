@@ -52,6 +52,41 @@ class HTTPError(UltraError):
         return isinstance(self.status, int) and 400 <= self.status < 500
 
 
+class CallError(HTTPError):
+    """A step's call to another system failed. The client sees only `detail`; the log and error routes get `message`.
+
+    Whoever made the call declares what the policies need to know:
+
+    - `fields` are added to an error route's document, such as `{"upstream": {...}}`. They reach no log.
+    - `is_transient`: the cause may pass, as a lost connection or a 503 may. A breaker counts only such failures.
+    - `may_repeat`: the call cannot have taken effect, or does no harm twice. No other is ever retried.
+    - `upstream_status` and `retry_after`, in seconds, are what the other system answered.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        status: int = 502,
+        detail: str = "a service that this one depends on failed",
+        *,
+        fields: Mapping[str, Any] | None = None,
+        is_transient: bool = False,
+        may_repeat: bool = False,
+        upstream_status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(status, detail)
+        self.message = message
+        self.fields = fields or {}
+        self.is_transient = is_transient
+        self.may_repeat = may_repeat
+        self.upstream_status = upstream_status
+        self.retry_after = retry_after
+
+    def __str__(self) -> str:
+        return self.message
+
+
 class PipelineError(UltraError):
     """A run failed at `step`, because of `__cause__`.
 

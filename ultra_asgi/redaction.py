@@ -94,6 +94,19 @@ class Secrets:
         request = current_request.get()
         return (self.with_request(request) if request else self)._hide(text)
 
+    def hide_in(self, value: Any) -> Any:
+        """Copy plain data, with the secrets hidden in its texts. Another server's answer may quote them."""
+        known = self.with_request(current_request.get())
+
+        def hidden(each: Any) -> Any:
+            if isinstance(each, Mapping):
+                return {name: hidden(member) for name, member in each.items()}
+            if isinstance(each, list):
+                return list(map(hidden, each))
+            return known._hide(each) if isinstance(each, str) else each
+
+        return hidden(value)
+
     def scrub(self, error: BaseException) -> None:
         """Hide the secrets in the texts that `error` holds, and in those of the errors that led to it."""
         known = self.with_request(current_request.get())

@@ -101,9 +101,8 @@ def _values_named_by(function: FunctionType) -> Iterator[Any]:
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]
         for each in dis.get_instructions(code):
             rebinds = each.opname == "STORE_DEREF" and each.argval in function.__code__.co_freevars
-            if rebinds or each.opname in ("IMPORT_NAME", "STORE_GLOBAL"):
-                yield []
-            elif "GLOBAL" in each.opname and each.argval in _SEE_ALL:
+            sees_all = "GLOBAL" in each.opname and each.argval in _SEE_ALL
+            if rebinds or sees_all or each.opname in ("IMPORT_NAME", "STORE_GLOBAL"):
                 yield []
             elif "GLOBAL" in each.opname:
                 yield function.__globals__.get(each.argval, getattr(builtins, each.argval, []))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ultra_asgi.definition.model import Options
@@ -129,7 +130,7 @@ class _Builder:
         for name, policy in sorted(policies.items(), key=lambda each: each[1].rank):
             settings = convert_settings(policy.settings, {name: given[name]}, setup.mistake, params=setup.params)
             if settings is not None and (apply := policy.build(getattr(settings, name), setup)):
-                self._policies.append(apply)
+                self._policies.append(partial(_around_each_call, apply) if policy.per_call else apply)
 
     def _suggest(self, kind: str) -> str:
         return suggest(kind, [*self._supplied, *KINDS.names()])
@@ -139,12 +140,17 @@ class _Builder:
         return f'{note}; supply it with kinds={{"{self._kind}": function}} or --kind {self._kind}=module:function'
 
 
+def _around_each_call(apply: Apply, action: Action) -> Action:
+    return action.each_call(apply) if action.each_call else apply(action)
+
+
 def _as_source(action: Action) -> Action:
-    with_child = action.with_child
+    with_child, each_call = action.with_child, action.each_call
     return replace(
         action,
         source=True,
         with_child=(lambda child: _as_source(with_child(child))) if with_child else None,
+        each_call=(lambda apply: _as_source(each_call(apply))) if each_call else None,
         read_only=action.read_only and _as_source(action.read_only),
     )
 

@@ -189,7 +189,9 @@ class Graph:
             if (action := wrap(node, bare)) is bare:
                 return node
             # What held for the step may not hold for this.
-            action = replace(action, suspends=True, reads=None, shares="anything", with_child=None, read_only=None)
+            action = replace(
+                action, suspends=True, reads=None, shares="anything", with_child=None, read_only=None, each_call=None
+            )
             return node.with_attempt(action) if attempts else replace(node, action=action)
 
         return replace(self, nodes={name: rewired(node) for name, node in self.nodes.items()})

@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from sys import modules
+from typing import TYPE_CHECKING
 
 from ultra_asgi._runtime.tracing import TRACE_API, tracer_provider
 
-__all__ = ["TRACE_API", "on_failure", "on_fallback", "trace_headers", "tracer_provider"]
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+__all__ = ["TRACE_API", "on_failure", "on_fallback", "recording_span", "trace_headers", "tracer_provider"]
 
 on_failure: ContextVar[Callable[[BaseException, str], None] | None] = ContextVar("on_failure", default=None)
 """Hears the error of the current request, and the id that it was logged under."""
@@ -22,3 +26,13 @@ def trace_headers() -> dict[str, str]:
 
         inject(headers)
     return headers
+
+
+def recording_span() -> "Span | None":
+    """Give the span of the step that is running, for a client to describe its call on, where one is being recorded."""
+    if TRACE_API in modules and tracer_provider():
+        from opentelemetry.trace import get_current_span
+
+        if (span := get_current_span()).is_recording():
+            return span
+    return None

@@ -25,7 +25,7 @@ FALLBACK_LOG_SECONDS = 10.0
 """A step's fallback is logged at most this often, since an outage makes it stand in for every request."""
 
 
-@policy("timeout", rank=10)
+@policy("timeout", rank=10, per_call=True)
 def timeout(
     seconds: Annotated[Annotated[float, Meta(gt=0)] | None, Meta(description="Seconds for each attempt.")], setup: Setup
 ) -> Apply | None:
@@ -77,7 +77,7 @@ class Retry(Settings, forbid_unknown_fields=True):
     backoff: Annotated[float, Meta(ge=1, description="What each delay is multiplied by.")] = 1.0
 
 
-@policy("retry", rank=50)
+@policy("retry", rank=50, per_call=True)
 def retry(
     given: Annotated[
         Retry | Annotated[int, Meta(ge=0)] | None, Meta(description="Try again after a failure; a number is `count`.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.engine.runtime.channels import Channel, Pipe
-from ultra_asgi.errors import PipelineError, describe_error, root_cause
+from ultra_asgi.errors import CallError, PipelineError, describe_error, root_cause
 from ultra_asgi.redaction import Secrets
 
 TURN_SECONDS = 0.002
@@ -77,6 +77,8 @@ class Failure(Exception):
         cause = root_cause(self.error)
         kind = type(cause).__name__
         document = {"error": secrets.hide(str(cause)) or kind, "type": kind, "step": step, **self.details}
+        if isinstance(cause, CallError):
+            document |= secrets.hide_in(cause.fields)
         if keep_original:
             document["original"] = self.original.header if isinstance(self.original, Binary) else self.original
         return document

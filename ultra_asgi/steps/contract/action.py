@@ -101,6 +101,12 @@ class Action:
     """For a step that gives `binary`: the action to use instead where no step after it takes binary data."""
     with_child: "Callable[[Any], Action] | None" = None
     """For a `pipeline` step: makes the same action over another graph, such as a wrapped copy of its own."""
+    each_call: "Callable[[Callable[[Action], Action]], Action] | None" = None
+    """For a step that calls another system: makes the same action, with a policy around each call. See `calling`."""
+    call_key: Callable[[Any], bytes] | None = None
+    """For such a call: spells all that an `Outgoing` would send, and to whom, as the key of a cache."""
+    overlaps: int = 1
+    """How many documents of a stream it may work on at once."""
     needs_raw_body: bool = False
     """Whether it reads `context.raw_body`."""
     host_params: frozenset[str] = frozenset()

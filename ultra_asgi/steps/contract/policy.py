@@ -22,6 +22,7 @@ class Policy(NamedTuple):
     settings: type[Struct]
     """Has one field, which is named as the policy is."""
     rank: int
+    per_call: bool
 
 
 POLICIES: Registry[Policy] = Registry(
@@ -29,10 +30,11 @@ POLICIES: Registry[Policy] = Registry(
 )
 
 
-def policy(name: str, *, rank: int = 70) -> Callable[[B], B]:
+def policy(name: str, *, rank: int = 70, per_call: bool = False) -> Callable[[B], B]:
     """Declare a function of `(setting, setup)` that gives an `Apply`. Its first annotation is the setting's type.
 
-    A policy of higher `rank` stands outside one of lower: `timeout` has 10, `retry` 50 and `fallback` 90.
+    A policy of higher `rank` stands outside one of lower: `timeout` has 10, `retry` 50 and `fallback` 90. One that is
+    `per_call` stands around each call that a step makes to another system, where its action takes an `Outgoing`.
     """
 
     def declare(build: B) -> B:
@@ -40,7 +42,7 @@ def policy(name: str, *, rank: int = 70) -> Callable[[B], B]:
         setting = build.__code__.co_varnames[0]
         if setting not in hints:
             raise DefinitionError(f'the policy "{name}" needs an annotation on `{setting}`, to check its setting')
-        POLICIES.add(name, Policy(build, defstruct(name, [(name, hints[setting], UNSET)]), rank), build)
+        POLICIES.add(name, Policy(build, defstruct(name, [(name, hints[setting], UNSET)]), rank, per_call), build)
         return build
 
     return declare

@@ -81,6 +81,7 @@ def wrap(
     wrapped = replace(
         action,
         second=outer_second,
+        each_call=None,
         with_child=(lambda child: again(with_child(child))) if with_child else None,
         read_only=action.read_only and again(action.read_only),
     )
