@@ -15,7 +15,7 @@ from ultra_asgi.engine.building import Kinds
 from ultra_asgi.engine.interface import interface
 from ultra_asgi.engine.load import load_graph
 from ultra_asgi.engine.model import Graph, Wrap
-from ultra_asgi.engine.observed import OnError, observed
+from ultra_asgi.engine.observed import Count, observed
 from ultra_asgi.engine.plan import Plan
 from ultra_asgi.engine.program import Program
 from ultra_asgi.engine.servable import Handler, Interface, Servable
@@ -111,8 +111,8 @@ class Pipeline(Servable):
         """Make a copy that runs `wrap(node, action)` in place of each step, or of each of its `attempts`."""
         return self.from_graph(self.graph.wrapped(wrap, attempts=attempts))
 
-    def observed(self, on_error: OnError | None, traced: bool) -> Self:
-        return self.from_graph(observed(self.graph, on_error, traced))
+    def observed(self, count: Count | None, traced: bool) -> Self:
+        return self.from_graph(observed(self.graph, count, traced))
 
     def could_read(self, param: str) -> bool:
         return param in self.graph.run_params or self.graph.has_open_params

@@ -14,10 +14,10 @@ import pytest
 from tests.preview.support import Calls, files_in, mapper, ran
 from tests.support import ROOT
 from ultra_asgi import Pipeline, Preview, connect, inline
+from ultra_asgi.document.frozen import thaw
 from ultra_asgi.errors import UltraError
 from ultra_asgi.observe.keys import key_file
 from ultra_asgi.preview.store import Store
-from ultra_asgi.preview.values import thaw
 
 PIPELINE = Pipeline({"shape": mapper(copy="$card")}, name="payments")
 SAMPLE = {"card": "4111-1111-1111-1111"}

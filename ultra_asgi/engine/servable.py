@@ -73,8 +73,8 @@ class Servable(ABC):
                 for output in batch:
                     yield output
 
-    def observed(self, on_error: Callable[[str], None] | None, traced: bool) -> "Servable":
-        """Give the same, with `on_error` hearing the name of each step that fails and, if `traced`, steps as spans."""
+    def observed(self, count: Callable[[str, str], None] | None, traced: bool) -> "Servable":
+        """Give the same, with `count` hearing each metric and step to count and, if `traced`, with steps as spans."""
         return self
 
     def could_read(self, param: str) -> bool:

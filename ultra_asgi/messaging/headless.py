@@ -8,7 +8,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import copy_context
-from functools import lru_cache, partial
+from functools import lru_cache
 from sys import modules
 from typing import Any, Protocol, Self
 
@@ -34,7 +34,7 @@ class Headless(Protocol):
 
     def message_handler(self, step: str, /, error_routes: bool) -> Handler: ...
 
-    def observed(self, on_error: Callable[[str], None] | None, traced: bool) -> Self: ...
+    def observed(self, count: Callable[[str, str], None] | None, traced: bool) -> Self: ...
 
     async def open(self) -> None: ...
 
@@ -54,7 +54,6 @@ class _Runner(Runner):
         self._pipeline = pipeline
         self._variables = copy_context()
         self._tally = counts.tally_for(pipeline.name, self)
-        self._on_error = partial(self.count, "step_errors")
         self._plain = self._handlers(pipeline)
         self._traced: list[Handler] = []
         self.listener = pipeline.triggers[step](self)
@@ -65,7 +64,7 @@ class _Runner(Runner):
         return self.listener.queued
 
     def start_counting(self) -> None:
-        self._plain = self._handlers(self._pipeline.observed(self._on_error, False))
+        self._plain = self._handlers(self._pipeline.observed(self._tally.add, False))
 
     def count(self, metric: str, *labels: str, count: int = 1) -> None:
         self._tally.add(metric, *labels, count=count)
@@ -131,7 +130,7 @@ class _Runner(Runner):
     ) -> None:
         from ultra_asgi.observe.spans import run_span  # OpenTelemetry is optional.
 
-        self._traced = self._traced or self._handlers(self._pipeline.observed(self._on_error, True))
+        self._traced = self._traced or self._handlers(self._pipeline.observed(self._tally.add, True))
         handler = self._traced[is_last]
         own = {"messaging.message.id": context.request_id, "ultra.attempt": context.attempt}
         with run_span(self._pipeline.name, "CONSUMER", self.span_attributes | own, self.secrets.hide, headers or {}):

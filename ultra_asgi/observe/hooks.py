@@ -10,12 +10,28 @@ from ultra_asgi._runtime.tracing import TRACE_API, tracer_provider
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-__all__ = ["TRACE_API", "on_failure", "on_fallback", "recording_span", "trace_headers", "tracer_provider"]
+__all__ = [
+    "TRACE_API",
+    "count_event",
+    "on_event",
+    "on_failure",
+    "on_fallback",
+    "recording_span",
+    "trace_headers",
+    "tracer_provider",
+]
 
 on_failure: ContextVar[Callable[[BaseException, str], None] | None] = ContextVar("on_failure", default=None)
 """Hears the error of the current request, and the id that it was logged under."""
 on_fallback: ContextVar[Callable[[BaseException], None] | None] = ContextVar("on_fallback", default=None)
 """Hears the error that the current step's `fallback` stands in for."""
+on_event: ContextVar[Callable[[str], None] | None] = ContextVar("on_event", default=None)
+
+
+def count_event(metric: str) -> None:
+    """Count something that a policy of the current step has done, if metrics are on."""
+    if (count := on_event.get()) is not None:
+        count(metric)
 
 
 def trace_headers() -> dict[str, str]:

@@ -11,7 +11,7 @@ from hashlib import sha256
 from typing import Any
 
 from ultra_asgi.document import Binary
-from ultra_asgi.preview.values import as_plain, thaw
+from ultra_asgi.document.frozen import as_plain, thaw
 from ultra_asgi.redaction import CREDENTIALS, Secrets, without_credentials
 
 

@@ -20,9 +20,9 @@ from typing import Any
 from msgspec import Struct, structs
 
 from ultra_asgi import expressions
+from ultra_asgi.document.frozen import as_plain
 from ultra_asgi.expressions import syntax
 from ultra_asgi.preview.modules import is_in_project
-from ultra_asgi.preview.values import as_plain
 
 _BASIC_TYPES = frozenset({str, bytes, int, float, bool, type(None), list, tuple, dict})
 # These hold no value of their own, so a function that uses a lock or a client can still be cached.

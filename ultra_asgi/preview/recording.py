@@ -14,6 +14,7 @@ from typing import Any
 from ultra_asgi._runtime.coroutines import at_once
 from ultra_asgi.definition.model import ERROR
 from ultra_asgi.document import Binary, Document
+from ultra_asgi.document.frozen import unpacked
 from ultra_asgi.engine.model import Graph, Node
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.preview.binaries import HEAD_BYTES, peek
@@ -21,7 +22,6 @@ from ultra_asgi.preview.fingerprints import own_code
 from ultra_asgi.preview.roles import Role, giving, replaced
 from ultra_asgi.preview.step_log import StepLog, first_of, has_binary
 from ultra_asgi.preview.store import CachedCall
-from ultra_asgi.preview.values import unpacked
 from ultra_asgi.steps.contract import Action, Failed, Gatherer, Wrapper, wrap
 from ultra_asgi.steps.contract.wrapping import Attempt, Batches, Piece
 

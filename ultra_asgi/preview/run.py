@@ -11,6 +11,7 @@ from msgspec import msgpack
 
 from ultra_asgi.definition.model import ERROR
 from ultra_asgi.document import Binary, Context, Document
+from ultra_asgi.document.frozen import Unstorable, freeze, thaw
 from ultra_asgi.errors import PipelineError
 from ultra_asgi.http.problems import failure_output
 from ultra_asgi.http.response import Responder
@@ -26,7 +27,6 @@ from ultra_asgi.preview.samples import Sample
 from ultra_asgi.preview.schemas import as_json
 from ultra_asgi.preview.step_log import NeedsBytes, StepLog, message_of
 from ultra_asgi.preview.store import CachedCall, CachedRun, CachedStep, Digests
-from ultra_asgi.preview.values import Unstorable, freeze, thaw
 from ultra_asgi.redaction import serving
 
 _FAILED_BEFORE = "it failed last time, and the cause may be gone"

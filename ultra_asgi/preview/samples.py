@@ -9,13 +9,13 @@ from typing import Any, Self
 
 from ultra_asgi.document import Binary, Document, is_request
 from ultra_asgi.document.copies import copy, spool
+from ultra_asgi.document.frozen import Packed, as_plain
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.content import parse_content
 from ultra_asgi.jsonio import encode
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.binaries import peek
 from ultra_asgi.preview.digests import digest, digest_of_file
-from ultra_asgi.preview.values import Packed, as_plain
 from ultra_asgi.steps.files import type_of
 
 _LARGEST_HASHED_STREAM = 1 << 20

@@ -12,13 +12,13 @@ from typing import Any
 
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.document.copies import copy
+from ultra_asgi.document.frozen import Packed, Unstorable, freeze, may_hold_binary, outline, thaw, thaw_first
 from ultra_asgi.engine.model import Node
 from ultra_asgi.errors import PipelineError
 from ultra_asgi.observe.hooks import on_fallback
 from ultra_asgi.preview.digests import digest_of_file
 from ultra_asgi.preview.roles import Role
 from ultra_asgi.preview.store import CachedCall, CachedStep, Digests
-from ultra_asgi.preview.values import Packed, Unstorable, freeze, may_hold_binary, outline, thaw, thaw_first
 from ultra_asgi.steps.contract import Failed, Rows
 from ultra_asgi.steps.files import files_read
 

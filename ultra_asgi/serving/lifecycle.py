@@ -16,7 +16,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -157,8 +156,7 @@ class Task:
     def _observed_handler(self, traced: bool) -> Handler:
         if isinstance(self.pipeline, Relay):  # Its steps run elsewhere, and are observed there.
             return self._plain
-        on_error = partial(self.tally.add, "step_errors") if self.tally else None
-        return self._new_handler(self.pipeline.observed(on_error, traced))
+        return self._new_handler(self.pipeline.observed(self.tally.add if self.tally else None, traced))
 
     def _new_capturer(self, is_from_file: bool) -> Capturer | None:
         """A file's folder for captures is relative to that file, and a keyword's to the working folder."""

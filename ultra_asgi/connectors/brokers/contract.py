@@ -145,7 +145,10 @@ class Claim(NamedTuple):
 
 
 class Keys(Connected[C]):
-    """The de-duplication keys of one queue."""
+    """Keys that several processes share, under one `name`: a queue's, a task's or a step's. Each is a hex digest.
+
+    A key can be claimed, as for de-duplication. Apart from that, it can have a value and a count.
+    """
 
     def __init__(self, address: Address, name: str, lease: float, retention: float) -> None:
         super().__init__(address)
@@ -164,6 +167,17 @@ class Keys(Connected[C]):
     @abstractmethod
     async def drop(self, claims: Sequence[Claim]) -> None:
         """Free each key that is still its holder's."""
+
+    async def put(self, key: str, value: bytes) -> None:
+        """Keep `value` for `retention`."""
+        raise BrokerError(f"{self.address} cannot keep values")
+
+    async def get(self, key: str) -> bytes | None:
+        raise BrokerError(f"{self.address} cannot keep values")
+
+    async def count(self, key: str) -> int:
+        """Add one, and give the sum. It starts again `retention` after its first."""
+        raise BrokerError(f"{self.address} cannot keep counts")
 
 
 class Queue(Connected[C], UrlRules):

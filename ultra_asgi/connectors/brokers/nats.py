@@ -5,8 +5,9 @@ import time
 from base64 import b64decode
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.address import Address
@@ -41,6 +42,7 @@ NOTES_SECONDS = 14 * 24 * 3600
 ANSWER_SECONDS = 5.0
 OBJECTS_BUCKET = "ultra-dead-objects"
 OBJECT_HEADER = "ultra-object"
+_KEY_OVERHEAD = 512
 _NAME_IN_USE = 10058
 
 
@@ -93,6 +95,36 @@ class NatsKeys(Keys[tuple[Client, KeyValue]]):
     async def drop(self, claims: Sequence[Claim]) -> None:
         async with self.connection() as (_, keys):
             await asyncio.gather(*[self._hold(keys, each, -self.lease) for each in claims])
+
+    async def put(self, key: str, value: bytes) -> None:
+        async with self.connection() as (client, keys):
+            if len(value) + _KEY_OVERHEAD > client.max_payload:
+                raise TooLarge(f"{self.address} keeps values of under {client.max_payload:,} bytes")
+            await keys.put(f"value.{key}", b"%f %b" % (time.time() + self.retention, value))
+
+    async def get(self, key: str) -> bytes | None:
+        async with self.connection() as (_, keys):
+            try:
+                expires, _, value = ((await keys.get(f"value.{key}")).value or b"0").partition(b" ")
+            except errors.KeyNotFoundError:
+                return None
+        return value if float(expires) > time.time() else None
+
+    async def count(self, key: str) -> int:
+        # Callers in this process take turns, as all but one of a race must try again.
+        async with self._counting.setdefault(key, asyncio.Lock()), self.connection() as (_, keys):
+            while True:
+                found, revision = await _look_up(keys, f"count.{key}")
+                expires, count = map(float, found.split() or (0, 0))
+                if expires <= time.time():
+                    expires, count = time.time() + self.retention, 0
+                with suppress(errors.KeyWrongLastSequenceError):
+                    await keys.update(f"count.{key}", b"%f %d" % (expires, count + 1), revision)
+                    return int(count + 1)
+
+    @cached_property
+    def _counting(self) -> WeakValueDictionary[str, asyncio.Lock]:
+        return WeakValueDictionary()
 
     @staticmethod
     async def _hold(keys: KeyValue, claim: Claim, seconds: float) -> Verdict:

@@ -43,6 +43,10 @@ for i, key in ipairs(KEYS) do
 end
 return found"""
 _FINISH = "for _, key in ipairs(KEYS) do redis.call('SET', key, '', 'PX', ARGV[1]) end"
+_COUNT = """
+local count = redis.call('INCR', KEYS[1])
+if count == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
+return count"""
 _DROP = "for i, key in ipairs(KEYS) do if redis.call('GET', key) == ARGV[i] then redis.call('DEL', key) end end"
 
 
@@ -76,6 +80,19 @@ class RedisKeys(Keys[Any]):
 
     async def drop(self, claims: Sequence[Claim]) -> None:
         await self._run(_DROP, claims, *[each.holder for each in claims])
+
+    async def put(self, key: str, value: bytes) -> None:
+        async with self.connection() as client:
+            await client.set(f"{self.name}:value:{key}", value, px=_milliseconds(self.retention))
+
+    async def get(self, key: str) -> bytes | None:
+        async with self.connection() as client:
+            value: bytes | None = await client.get(f"{self.name}:value:{key}")
+        return value
+
+    async def count(self, key: str) -> int:
+        async with self.connection() as client:
+            return int(await client.eval(_COUNT, 1, f"{self.name}:count:{key}", _milliseconds(self.retention)))
 
     async def _run(self, script: str, claims: Sequence[Claim], *values: object) -> Any:
         async with self.connection() as client:

@@ -38,6 +38,10 @@ SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 
+# Made at its first use, so that a queue's file stays as it was. Its name has its version.
+_VALUES_TABLE = """CREATE TABLE IF NOT EXISTS ultra_values_1 (
+    name TEXT NOT NULL, key TEXT NOT NULL, value NOT NULL, expires REAL NOT NULL, PRIMARY KEY (name, key))"""
+
 _MESSAGE = "serial, CAST(coalesce(id, serial) AS TEXT), CAST(headers AS BLOB), CAST(body AS BLOB)"
 _OF_QUEUE = "FROM ultra_messages LEFT JOIN ultra_leases USING (serial) WHERE queue = ?"
 _FREE = f"{_OF_QUEUE} AND (expires IS NULL OR expires <= ?)"
@@ -126,6 +130,38 @@ class SqliteKeys(_InFile, Keys[Any]):
     async def drop(self, claims: Sequence[Claim]) -> None:
         rows = [(self.name, each.key, each.holder) for each in claims]
         await self._write("DELETE FROM ultra_keys WHERE queue = ? AND key = ? AND holder = ?", rows)
+
+    @blocking
+    def put(self, key: str, value: bytes) -> None:
+        with self._writing_values() as db:
+            db.execute("REPLACE INTO ultra_values_1 VALUES (?, ?, ?, ?)", self._row(key, value))
+
+    @blocking
+    def get(self, key: str) -> bytes | None:
+        self._db.execute(_VALUES_TABLE)
+        query = "SELECT value FROM ultra_values_1 WHERE name = ? AND key = ? AND expires > ?"
+        rows = self._db.execute(query, (self.name, key, time.time())).fetchall()
+        return bytes(rows[0][0]) if rows else None
+
+    @blocking
+    def count(self, key: str) -> int:
+        add = (
+            "INSERT INTO ultra_values_1 VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET value = value + 1 RETURNING value"
+        )
+        with self._writing_values() as db:
+            [(count,)] = db.execute(add, self._row(f"count:{key}", 1))
+        return int(count)
+
+    def _row(self, key: str, value: object) -> tuple[object, ...]:
+        return self.name, key, value, time.time() + self.retention
+
+    @contextmanager
+    def _writing_values(self) -> Iterator[sqlite3.Connection]:
+        with self._writing() as db:
+            db.execute(_VALUES_TABLE)
+            db.execute("CREATE INDEX IF NOT EXISTS ultra_values_1_by_expiry ON ultra_values_1 (expires)")
+            db.execute("DELETE FROM ultra_values_1 WHERE expires <= ?", (time.time(),))
+            yield db
 
 
 @broker("sqlite", "sqlite3")

@@ -105,6 +105,8 @@ class Action:
     """For a step that calls another system: makes the same action, with a policy around each call. See `calling`."""
     call_key: Callable[[Any], bytes] | None = None
     """For such a call: spells all that an `Outgoing` would send, and to whom, as the key of a cache."""
+    may_repeat: Callable[[Any], bool] | None = None
+    """For such a call: whether an `Outgoing` may be sent again, after a timeout that leaves its fate unknown."""
     overlaps: int = 1
     """How many documents of a stream it may work on at once."""
     needs_raw_body: bool = False

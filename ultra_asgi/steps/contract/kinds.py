@@ -28,6 +28,7 @@ _BUILT_IN = {
     "pipeline": "ultra_asgi.steps.child",
     "validate": "ultra_asgi.steps.validate",
     "fail": "ultra_asgi.steps.flow",
+    "log": "ultra_asgi.steps.flow",
     "discard": "ultra_asgi.steps.flow",
     "split": "ultra_asgi.steps.split",
     "collect": "ultra_asgi.steps.split",

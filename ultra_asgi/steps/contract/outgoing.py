@@ -30,7 +30,7 @@ def calling(send: Action, step: Action) -> Action:
     """Join the action that sends with the step around it, whose call takes `(send: Send, document, params)`.
 
     `send` is async, gives one result, takes `params` second, and does not change its input. Its result may be cached,
-    so it should be plain data. Where it has a `read_only` variant, so has the step.
+    so it should be plain data, which the step leaves unchanged. Where it has a `read_only` variant, so has the step.
     """
 
     def with_context(document: Document, context: Context) -> Any:
@@ -41,6 +41,7 @@ def calling(send: Action, step: Action) -> Action:
         call=with_context if send.second == "context" else partial(step.call, send.call),
         second=send.second,
         overlaps=send.overlaps,
+        shares="anything" if send.shares == "anything" else step.shares,
         each_call=lambda apply: calling(apply(send), step),
         read_only=send.read_only and calling(send.read_only, step),
     )

@@ -15,8 +15,8 @@ import zoneinfo
 from typing import Any
 
 from ultra_asgi.document import Binary
+from ultra_asgi.document.streams import Failed, Rows
 from ultra_asgi.errors import HTTPError, PipelineError, root_cause
-from ultra_asgi.steps.contract import Failed, Rows
 
 
 class Unstorable(Exception):
