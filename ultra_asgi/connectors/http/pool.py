@@ -1,87 +1,210 @@
-"""Keep connections open between requests.
+"""Open connections, directly or through the environment's proxy, and keep them between requests.
 
-httpx's client is left out on purpose: its cookie jar would carry one user's cookies into the next user's request, and
-its pool looks at every connection for every request, which is slow once many are in flight. So each connection here is
-an httpx transport of its own, on a stack.
+A pool belongs to one event loop. A request holds one of its slots from `send` until its exchange is over.
 """
 
 import asyncio
-import logging
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from contextvars import ContextVar
-from functools import cache
+from functools import partial
+from time import monotonic
 from urllib.request import getproxies, proxy_bypass
 
-import httpcore  # noqa: F401  # httpx would import it during the first request, and within its timeout.
-import httpx
-
 from ultra_asgi._runtime.threads import in_thread
+from ultra_asgi.connectors.http.account import basic_from_userinfo
+from ultra_asgi.connectors.http.address import Address, Origin, parse_address
+from ultra_asgi.connectors.http.connection import IDLE_SECONDS, Connection, Response, TransportError, Upload
+from ultra_asgi.connectors.http.tls import usual_context
+from ultra_asgi.document import Binary
 
-Origin = tuple[str, str, int | None]
+CONNECT_SECONDS = 30.0
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
+_ONE_WRITE = 1 << 16
+_METHODS_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 
-# Servers often close an idle connection after 5 s, and a request sent at that moment is lost.
-_ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=4)
-
-# At DEBUG, httpcore logs each response's headers, and a `Location` or a `Link` may repeat the account's query.
-_is_sending = ContextVar("is_sending", default=False)
-logging.getLogger("httpcore.http11").addFilter(lambda record: not _is_sending.get())
-
-
-def origin(url: httpx.URL) -> Origin:
-    return url.scheme, url.host, url.port
-
-
-@cache
-def _tls(ca_file: str | None) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+Destination = tuple[Origin, ssl.SSLContext | None]
+"""Connections are alike if they lead to the same origin with the same certificates. `None` is the usual context."""
 
 
 class Pool:
-    def __init__(self, size: int, tls: ssl.SSLContext) -> None:
+    """`size` bounds the requests in flight, and `limit` the bytes of one body that may be set aside."""
+
+    def __init__(self, size: int, limit: int) -> None:
         self._size = size
-        self._tls = tls
+        self._limit = limit
         self._slots = asyncio.Semaphore(size)
-        self._idle: dict[Origin, list[httpx.AsyncHTTPTransport]] = {}
+        self._waiting = 0
+        self._idle: dict[Destination, list[Connection]] = {}
+        self._idle_count = 0
+        self._unread: dict[Connection, Response] = {}
         self._is_closed = False
 
-    @asynccontextmanager
-    async def send(self, request: httpx.Request) -> AsyncIterator[httpx.Response]:
-        """Give the response, whose body is still to be read."""
-        async with self._slots:
-            idle = self._idle.get(place := origin(request.url))
-            connection = idle.pop() if idle else self._connect(request.url)
-            _is_sending.set(True)
-            try:
-                async with aclosing(await connection.handle_async_request(request)) as response:
-                    yield response
-            except BaseException:
-                await connection.aclose()
-                raise
-            finally:
-                _is_sending.set(False)
-            if self._is_closed or sum(map(len, self._idle.values())) >= self._size:
-                await connection.aclose()
+    async def send(
+        self, destination: Destination, method: str, target: str, headers: str, body: bytes | Upload | None
+    ) -> Response:
+        """Give the response once its head has come. The caller must read it to its end, or close it."""
+        headers, body = _framed(method, headers, body)
+        is_harmless = method in SAFE_METHODS and isinstance(body, bytes)
+        may_reuse = True
+        while True:
+            if self._slots.locked():
+                await self._wait_for_slot()
             else:
-                self._idle.setdefault(place, []).append(connection)
-
-    def _connect(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
-        proxies = getproxies()
-        proxy = proxies.get(url.scheme) or proxies.get("all")
-        if not proxy or proxy_bypass(url.netloc.decode()):
-            return httpx.AsyncHTTPTransport(self._tls, limits=_ONE_CONNECTION)
-        proxy = proxy if "://" in proxy else f"http://{proxy}"
-        return httpx.AsyncHTTPTransport(self._tls, limits=_ONE_CONNECTION, proxy=proxy)
+                await self._slots.acquire()
+            try:
+                reused = self._take_idle(destination, is_harmless) if may_reuse else None
+                connection = reused or await self._connect(destination)
+            except BaseException:
+                self._slots.release()
+                raise
+            head = _head(connection, destination[0], method, target, headers)
+            response = connection.send(head, body, method == "HEAD")
+            try:
+                while not response.status and response.connection is not None:
+                    await response.changed()
+            except BaseException:
+                response.close()
+                raise
+            error = response.error
+            if response.status or error is None:
+                return response
+            # The server may have closed an idle connection just as we used it. Only a read is sent again for that.
+            if not (reused and is_harmless and _is_stale(response)):
+                raise error
+            may_reuse = False
 
     async def aclose(self) -> None:
+        """Close the idle connections. A body that is still being read keeps its own until it ends."""
         self._is_closed = True
-        for connections in list(self._idle.values()):
+        for connections in self._idle.values():
             while connections:
-                await connections.pop().aclose()
+                connections.pop().close()
+        await asyncio.sleep(0)  # A transport closes its socket on the loop's next turn.
+
+    async def _wait_for_slot(self) -> None:
+        """Bodies that nobody has begun to read give way, since their reader may be waiting for this very request."""
+        while self._unread:
+            self._on_full(self._unread.popitem()[1], is_slot_wanted=True)
+        self._waiting += 1
+        try:
+            await self._slots.acquire()
+        finally:
+            self._waiting -= 1
+
+    def _on_full(self, response: Response, is_slot_wanted: bool = False) -> None:
+        if response.is_being_read or response.connection is None:
+            return
+        if is_slot_wanted or self._waiting:
+            response.set_aside(self._limit)
+        else:
+            self._unread[response.connection] = response
+
+    def _on_end(self, destination: Destination, connection: Connection) -> None:
+        self._slots.release()
+        self._unread.pop(connection, None)
+        if not connection.is_open:
+            return
+        if self._idle_count >= self._size:  # Make room at the cost of the host that has the most.
+            max(self._idle.values(), key=len).pop(0).close()
+            self._idle_count -= 1
+        if self._is_closed:
+            connection.close()
+        else:
+            self._idle.setdefault(destination, []).append(connection)
+            self._idle_count += 1
+
+    def _take_idle(self, destination: Destination, is_harmless: bool) -> Connection | None:
+        idle = self._idle.get(destination)
+        while idle:
+            connection = idle.pop()
+            self._idle_count -= 1
+            is_fresh = connection.is_open and monotonic() - connection.active_at < IDLE_SECONDS
+            # A request that cannot be sent twice is worth a look at the socket.
+            if is_fresh and (is_harmless or not connection.has_news()):
+                return connection
+            connection.close()
+        return None
+
+    async def _connect(self, destination: Destination) -> Connection:
+        origin, tls = destination
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                connection = await _open(origin, tls)
+        except TimeoutError as error:
+            raise TransportError("could not connect in time", was_sent=False, is_timeout=True) from error
+        except (OSError, UnicodeError, TransportError) as error:
+            is_lasting = isinstance(error, ssl.SSLCertVerificationError | UnicodeError)
+            reason = str(error) or type(error).__name__
+            raise TransportError(reason, was_sent=False, is_transient=not is_lasting) from error
+        connection.on_end = partial(self._on_end, destination)
+        connection.on_full = self._on_full
+        return connection
 
 
 @asynccontextmanager
-async def open_pool(size: int, ca_file: str | None) -> AsyncIterator[Pool]:
-    async with aclosing(Pool(size, await in_thread(_tls, ca_file))) as pool:
+async def open_pool(size: int, limit: int) -> AsyncIterator[Pool]:
+    async with aclosing(Pool(size, limit)) as pool:
         yield pool
+
+
+def _framed(method: str, headers: str, body: bytes | Upload | None) -> tuple[str, bytes | Upload]:
+    """Add the header that says where the body ends."""
+    if body is None and method not in _METHODS_WITH_BODY:
+        return headers, b""
+    if not isinstance(body, Upload):
+        body = body or b""
+        if len(body) <= _ONE_WRITE:
+            return f"{headers}content-length: {len(body)}\r\n", body
+        body = Upload(Binary({}, body), len(body))
+    if body.length is None:
+        return f"{headers}transfer-encoding: chunked\r\n", body
+    return f"{headers}content-length: {body.length}\r\n", body
+
+
+def _head(connection: Connection, origin: Origin, method: str, target: str, headers: str) -> bytes:
+    if connection.proxy_headers is not None:
+        target = f"http://{origin.authority}{target}"
+        headers += connection.proxy_headers
+    return f"{method} {target} HTTP/1.1\r\nhost: {origin.authority}\r\n{headers}\r\n".encode("latin-1")
+
+
+def _is_stale(response: Response) -> bool:
+    return not response.has_begun and isinstance(response.error, TransportError) and not response.error.is_timeout
+
+
+async def _open(origin: Origin, tls: ssl.SSLContext | None) -> Connection:
+    proxy = _proxy_for(origin)
+    if proxy is None:
+        return await _open_directly(origin, tls)
+    connection = await _open_directly(proxy.origin, None)
+    headers = f"proxy-authorization: {basic_from_userinfo(proxy.userinfo)}\r\n" if proxy.userinfo else ""
+    if origin.scheme == "http":
+        connection.proxy_headers = headers
+        return connection
+    try:
+        await connection.tunnel(origin, headers, tls or await in_thread(usual_context))
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+async def _open_directly(origin: Origin, tls: ssl.SSLContext | None) -> Connection:
+    if origin.scheme == "http":
+        tls = None
+    elif tls is None:
+        tls = await in_thread(usual_context)
+    _, connection = await asyncio.get_running_loop().create_connection(Connection, origin.host, origin.port, ssl=tls)
+    return connection
+
+
+def _proxy_for(origin: Origin) -> Address | None:
+    proxies = getproxies()
+    proxy = proxies.get(origin.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(origin.authority):
+        return None
+    try:
+        return parse_address(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:
+        raise ValueError("the environment's proxy must be an http:// or https:// URL") from None

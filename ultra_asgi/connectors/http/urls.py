@@ -1,7 +1,7 @@
 """Build a URL from an author's text and a document's values, so that a value stays a value."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
@@ -93,7 +93,8 @@ class UrlTemplate:
             else:
                 given = scalar_text(value, part.source)
                 text += quote(given, safe="/" if given.startswith("/") else ":[]")
-        _refuse_dot_segments([_segment_at(text, position) for position in dots])
+        if dots:
+            _refuse_dot_segments([_segment_at(text, position) for position in dots])
         return self._absolute(text)
 
     def _absolute(self, text: str, is_whole: bool = True) -> str:
@@ -124,8 +125,8 @@ def _escaped(part: Expression, value: Any, before: str) -> list[str]:
         pieces = [quote(scalar_text(each, part.source), safe="") for each in value]
         return [",".join(pieces)] if "?" in before else pieces
     text = scalar_text(value, part.source)
-    is_path = not _reads_document(part) and text.startswith("/") and not before.endswith("/") and "?" not in before
-    return [quote(text, safe="/" if is_path else "")]
+    is_path = text.startswith("/") and not _reads_document(part) and not before.endswith("/") and "?" not in before
+    return [quote(text) if is_path else _escape(text)]
 
 
 def _segment_at(text: str, position: int) -> str:
@@ -138,11 +139,41 @@ def _refuse_dot_segments(segments: Sequence[str]) -> None:
         raise HTTPError(400, 'a value that goes into a path cannot be empty, "." or ".."')
 
 
-def encode_query(values: Mapping[str, Any]) -> str:
+def encode_query(values: Mapping[str, Any], codec: str = "utf_8") -> str:
     """A list repeats its name, and null leaves it out."""
     return "&".join(
-        f"{quote(str(name), safe='')}={quote(scalar_text(each, name), safe='')}"
+        f"{_escape(str(name), codec)}={_escape(scalar_text(each, name), codec)}"
         for name, value in values.items()
         for each in (value if isinstance(value, list | tuple) else [value])
         if each is not None
     )
+
+
+def encode_form(values: Mapping[str, Any], codec: str = "utf_8") -> str:
+    """Like a query, but what is nested goes as `a[b]=1` and `a[0][b]=1`."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, list | tuple) and not any(isinstance(each, dict | list | tuple) for each in value):
+            flat[name] = value
+        else:
+            flat.update(_flattened(name, value))
+    return encode_query(flat, codec)
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            if "[" in str(key) or "]" in str(key):  # Servers read brackets as structure, escaped or not.
+                raise ValueError("a name inside a form's object cannot hold [ or ]")
+            yield from _flattened(f"{name}[{key}]", member)
+    elif isinstance(value, list | tuple):
+        for index, member in enumerate(value):
+            yield from _flattened(f"{name}[{index}]", member)
+    else:
+        yield name, value
+
+
+def _escape(text: str, codec: str = "utf_8") -> str:
+    if text.isascii() and text.isalnum():  # Most values are, and `quote` takes ten times as long to find that out.
+        return text
+    return quote(text, safe="", encoding=codec)
