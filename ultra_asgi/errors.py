@@ -52,6 +52,18 @@ class HTTPError(UltraError):
         return isinstance(self.status, int) and 400 <= self.status < 500
 
 
+class NoOutput(HTTPError):
+    """A run ended well, but `step` gave nothing to answer with. Only the log names the step."""
+
+    def __init__(self, step: str = "") -> None:
+        super().__init__(504, "the pipeline ended without an output")
+        self.step = step
+
+    def __str__(self) -> str:
+        cause = f', since the step "{self.step}" dropped the document' if self.step else ""
+        return f"{self.detail}{cause}; if that is meant, set the task's `no_output`, as in `no_output: 204`"
+
+
 class CallError(HTTPError):
     """A step's call to another system failed. The client sees only `detail`; the log and error routes get `message`.
 

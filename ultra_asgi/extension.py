@@ -3,6 +3,7 @@
 from ultra_asgi.connectors.accounts import Account, account_type
 from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Counts, Delivery, Keys, Message, Queue, TooLarge
 from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.errors import CallError
 from ultra_asgi.steps.contract import Action, Failed, Gatherer, Rows, Setup, Step, Wrapper, policy, step, wrap
 from ultra_asgi.steps.contract.trigger import Listener, Runner
 from ultra_asgi.steps.contract.triggers import trigger, trigger_action
@@ -11,6 +12,7 @@ __all__ = [
     "Account",
     "Action",
     "BrokerError",
+    "CallError",
     "Claim",
     "Counts",
     "Delivery",

@@ -1,10 +1,12 @@
 import asyncio
 import textwrap
+from contextlib import suppress
 
 import httpx
 import pytest
 
 from ultra_asgi import Context, DefinitionError, Pipeline, PipelineError, UltraTask
+from ultra_asgi.errors import NoOutput
 
 SPLIT = {"kind": "split"}
 COLLECT = {"kind": "collect", "into": "$"}
@@ -57,4 +59,5 @@ async def first_output(pipeline, document, reply_early=False):
 
 async def handled(handler, document):
     arguments = (document, Context()) if handler.takes_context else (document,)
-    return await handler.call(*arguments) if handler.mode == "async" else handler.call(*arguments)
+    with suppress(NoOutput):
+        return await handler.call(*arguments) if handler.mode == "async" else handler.call(*arguments)

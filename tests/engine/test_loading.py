@@ -151,11 +151,13 @@ def test_the_source_of_a_small_pipeline():
         "        out_1 = step_1(document, params)\n"
         "    except Exception as error:\n"
         "        raise Failure(1, error, document) from None\n"
+        "    run.last_step = 1\n"
         "    if out_1 is not None:\n"
         "        try:\n"
         "            out_2 = await step_2(out_1)\n"
         "        except Exception as error:\n"
         "            raise Failure(2, error, out_1) from None\n"
+        "        run.last_step = 2\n"
         "    if out_2 is not None:\n"
         "        emit(2, out_2)\n"
     )

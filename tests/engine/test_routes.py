@@ -376,3 +376,23 @@ async def test_a_failed_runs_outputs_hold_no_param():
     pipeline = Pipeline({"a": broken, "e": mapper("_list")}, [connect("a", error="e")], params={"list": []})
     (await failure(pipeline, {})).outputs[0].append(1)
     assert (await failure(pipeline, {})).outputs == [[]]
+
+
+DROPS = {"kind": "filter", "when": "false"}
+
+
+@pytest.mark.parametrize(
+    ("steps", "connections"),
+    [
+        ({"a": same, "drop": DROPS, "b": same}, None),
+        ({"a": mapper("$"), "drop": lambda document: None, "b": mapper("1")}, None),
+        ({"a": mapper("[1, 2]"), "each": {"kind": "split"}, "drop": DROPS, "b": mapper("1")}, None),
+        ({"a": mapper("[]"), "drop": {"kind": "split"}, "b": same}, None),
+        ({"drop": {"kind": "router", "routes": {"yes": "false"}}, "b": same}, [connect("drop", yes="b")]),
+    ],
+)
+async def test_the_log_names_the_step_that_dropped_the_document(steps, connections, caplog):
+    response = await client(Pipeline(steps, connections)).get("/")
+    assert (response.status_code, response.json()["detail"]) == (504, "the pipeline ended without an output")
+    assert 'the step "drop" dropped the document' in caplog.messages[0]
+    assert "no_output: 204" in caplog.messages[0]

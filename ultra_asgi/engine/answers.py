@@ -104,6 +104,8 @@ class FirstOutput:
 
     async def give_response(self, document: Document, params: Params, context: Context | None) -> Document:
         choice = await self._choose(document, params, context)
+        if choice.output is None:
+            self._program.no_output(choice.last_step)
         return self._program.as_response(choice.number, choice.output)
 
     def _afterwards(self, document: Document, params: Params, context: Context | None) -> Awaitable["_Choice"]:

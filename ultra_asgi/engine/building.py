@@ -129,7 +129,12 @@ class _Builder:
         policies = {name: policy for name in given if name not in options and (policy := POLICIES.find(name))}
         for name, policy in sorted(policies.items(), key=lambda each: each[1].rank):
             settings = convert_settings(policy.settings, {name: given[name]}, setup.mistake, params=setup.params)
-            if settings is not None and (apply := policy.build(getattr(settings, name), setup)):
+            try:
+                apply = settings and policy.build(getattr(settings, name), setup)
+            except DefinitionError as error:
+                setup.mistake(str(error), name)
+                continue
+            if apply:
                 self._policies.append(partial(_around_each_call, apply) if policy.per_call else apply)
 
     def _suggest(self, kind: str) -> str:

@@ -34,11 +34,11 @@ def direct_call(program: Program, params: Params, on_dropped: Callable[[int], No
         recovering = program.recover(failure, params, context)
         return recovering if mode == "async" else at_once(recovering)
 
-    def first_of(*outputs: Document) -> Document:
+    def first_of(last_step: int, *outputs: Document) -> Document:
         present = [output for output in outputs if output is not None]
         if len(present) > 1:
             on_dropped(len(present) - 1)
-        return present[0] if present else None
+        return present[0] if present else program.no_output(last_step)
 
     async def in_one_thread(document: Document, *context: Context) -> Document:
         try:

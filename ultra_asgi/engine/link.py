@@ -74,6 +74,7 @@ def _stream(plan: Plan, scope: Scope, namespace: Mapping[str, Any], writer: Sour
         paced=paced,
         stoppable=stoppable,
         detached=scope.detached,
+        overlaps=writer.overlaps.get(scope, 1),
     )
 
 

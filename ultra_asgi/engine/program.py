@@ -7,14 +7,14 @@ running a pipeline apart from another. Only `direct.py` goes round it.
 
 from collections.abc import Callable, Container, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from ultra_asgi.document import Binary, Context, Document, copy_data
 from ultra_asgi.engine.link import Linked, error_documents, link
 from ultra_asgi.engine.model import Graph
 from ultra_asgi.engine.plan import Plan, Targets, error_targets, plan_recoveries, plan_run
 from ultra_asgi.engine.runtime.run import Failure, Run
-from ultra_asgi.errors import HTTPError, PipelineError, is_refusal
+from ultra_asgi.errors import HTTPError, NoOutput, PipelineError, is_refusal
 
 Params = Mapping[str, Any]
 
@@ -55,9 +55,8 @@ class Program:
         self._outputs_are_shared = has_lists_in_params or any(action.shares == "anything" for action in actions)
         self.takes_context = any(action.second == "context" for action in actions)
         has_streams = any(action.is_stream or action.is_gatherer for action in actions)
-        self.needs_stream = (
-            has_streams or any(action.source for action in actions) or any(each.continues for each in graph.connections)
-        )
+        goes_on = any(each.continues for each in graph.connections)
+        self.needs_stream = has_streams or goes_on or any(action.source or action.overlaps > 1 for action in actions)
         """Whether several inputs must go through as one stream, instead of as one run each."""
         self.is_inline = not has_streams and all(action.mode == "inline" for action in actions)
         """Whether a run never waits, and so needs no event loop."""
@@ -104,6 +103,9 @@ class Program:
         if number in self._data_steps and isinstance(output, dict) and "content" in output:
             return output if output in self._fallbacks else {"content": output}  # The author wrote a fallback.
         return output
+
+    def no_output(self, last_step: int) -> NoReturn:
+        raise NoOutput(self.graph.numbered[last_step].name if last_step else "")
 
     async def recover(
         self, first: Failure, params: Params, context: Context | None, error_routes: bool = True

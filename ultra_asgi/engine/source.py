@@ -38,6 +38,9 @@ class SourceWriter:
         """The scopes that may really suspend."""
         self.threaded: set[Scope] = set()
         """The streams whose whole loop runs in a worker thread."""
+        self.overlaps: dict[Scope, int] = {}
+        """The streams whose documents take turns, as `runtime/turns.py` explains, and how many calls may overlap."""
+        self._takes_turns = False
         self._plan = plan
         self._is_in_thread = False
         self._direct = direct
@@ -48,11 +51,18 @@ class SourceWriter:
         self.text = "\n\n\n".join("\n".join(lines) for lines in reversed(functions)) + "\n"
 
     def _functions(self, scope: Scope, name: str) -> Iterable[Lines]:
+        self._takes_turns = False
         if rescue := _caused_by(scope, "error") if scope.catches else []:
             yield self._function(scope, f"rescue_{scope_name(scope)}", "errors", rescue)
         ops = _caused_by(scope, "item")
-        self.awaiting.update([scope] if any(map(self._awaits, ops)) else ())
-        self.waiting.update([scope] if any(map(self._waits, ops)) else ())
+        overlapping = [op.node.action.overlaps for op in ops if op.node and _overlaps(op)]
+        if overlapping and scope.stream is scope and scope.is_driven and not self._plan.graph.in_turn:
+            self._takes_turns = True
+            self.overlaps[scope] = sum(overlapping)
+        if any(map(self._awaits, ops)):
+            self.awaiting.add(scope)
+        if any(map(self._waits, ops)):
+            self.waiting.add(scope)
         if scope.kind == "run":
             self._is_in_thread = self._direct is not None and self._direct.mode == "thread"
         elif scope.is_driven and fits_one_thread(ops):
@@ -78,17 +88,18 @@ class SourceWriter:
             if scope.kind != "run":
                 body = [f"for {item} in batch:", *_indented(body)]
                 arguments = ["batch", "run", *map(self._sink, scope.sinks)]
+                arguments += ["turn"] if self._takes_turns else []
             body = [f"{each} = run.{each}" for each in ("params", "context", "emit") if each in wanted] + body
         return [f"{'async ' if is_async else ''}def {name}({', '.join(arguments)}):", *_indented(body)]
 
     def _first_output(self) -> Lines:
         outputs = sorted(self._plan.outputs, key=lambda op: op.number)
-        if not outputs or not are_exclusive(outputs):
-            return [f"return first_of({', '.join(map(self._response, outputs))})"]
+        if not are_exclusive(outputs):
+            return [f"return first_of(last_step, {', '.join(map(self._response, outputs))})"]
         lines = []
-        for op in outputs[:-1]:
+        for op in outputs:
             lines += [f"if {self._name(op.inputs[0])} is not None:", f"    return {self._response(op)}"]
-        return [*lines, f"return {self._response(outputs[-1])}"]
+        return [*lines, "return first_of(last_step)"]
 
     def _response(self, output: Op) -> str:
         name = self._name(output.inputs[0])
@@ -116,11 +127,18 @@ class SourceWriter:
         for block in blocks:
             lines += [f"await branches.reached({each.number})" for each in block.awaits]
             for op in block.ops:
-                lines += self._statement(op)
+                lines += self._in_turn(op, self._statement(op))
                 lines += ["branches.go_on()"] if has_siblings and self._waits(op) else []
             lines += [f"branches.reach({block.number})"] if block.is_awaited else []
             lines += [f"branches.start(branch_{number})" for number in block.starts]
         return lines
+
+    def _in_turn(self, op: Op, lines: Lines) -> Lines:
+        if not (self._takes_turns and _keeps_order(op)):
+            return lines
+        if op.kind == "call":
+            return [f"await turn.enter({op.number})", *lines, f"turn.leave({op.number})"]
+        return ["await turn.be_first()", *lines]
 
     def _statement(self, op: Op) -> Lines:
         number = op.number
@@ -176,12 +194,17 @@ class SourceWriter:
         if op.kind == "copy":
             call = f"{self._bind(f'copy_for_{number}', op.detail)}({value})"
         failure = f"Failure({number}, error, {original})"
-        return [
+        lines = [
             "try:",
             f"    {self._name(op)} = {call}",
             "except Exception as error:",
             f"    raise {failure} from None",
         ]
+        if op.kind == "copy":
+            return lines
+        if op.scope.kind == "run" or action.passes or action.function:  # In a stream, only those likely to drop.
+            lines.append(f"{'' if self._direct else 'run.'}last_step = {number}")
+        return lines
 
     def _join(self, op: Op, number: int) -> Lines:
         name = self._name(op)
@@ -200,13 +223,16 @@ class SourceWriter:
         return op.kind in ("flow", "drain", "opened")
 
     def _waits(self, op: Op) -> bool:
+        if self._takes_turns and _keeps_order(op) and op.kind != "call":
+            return True  # So it gets a branch of its own, and holds up no call that could overlap.
         if op.kind == "merge":
             return op.detail.is_driven or op.detail in self.waiting
         return self._awaits(op) and (op.kind != "call" or op.node is None or op.node.action.suspends)
 
     def _variables(self, ops: Sequence[Op]) -> list[str]:
         assigning = (*_PREFIXES, "error", "close", "opened")
-        return [self._name(op) for op in ops if op.kind in assigning and not _is_alias(op)]
+        names = [self._name(op) for op in ops if op.kind in assigning and not _is_alias(op)]
+        return [*names, "last_step"] if self._direct else names
 
     def _name(self, op: Op) -> str:
         while _is_alias(op):
@@ -246,6 +272,17 @@ def _caused_by(scope: Scope, origin: str) -> list[Op]:
         if op.kind == origin or any(each in found for each in op.inputs):
             found[op] = None
     return list(found)
+
+
+def _overlaps(op: Op) -> bool:
+    return op.kind == "call" and op.node is not None and op.node.action.overlaps > 1 and not op.node.action.is_stream
+
+
+def _keeps_order(op: Op) -> bool:
+    """Whether it could be noticed if documents passed `op` out of their order."""
+    if op.kind == "call" and op.node:
+        return not (op.node.action.pure or _overlaps(op))
+    return op.kind in ("output", "feed", "flow", "merge")
 
 
 def _is_alias(op: Op) -> bool:

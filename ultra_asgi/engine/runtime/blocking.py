@@ -66,7 +66,7 @@ class _Aside:
     """Stands in for a run or a sink, which only the loop may touch, and keeps what the thread gives them."""
 
     def __init__(self, run: Run, sides: int = 0) -> None:
-        self.params, self.context = run.params, run.context
+        self.params, self.context, self.last_step = run.params, run.context, run.last_step
         self.outputs: list[tuple[int, Document]] = []
         self.inlets: list[list[Document]] = [[] for _ in range(sides)]
 
@@ -82,6 +82,7 @@ async def each_in_thread(each: Callable[..., None], documents: Iterator[Document
         await row_in_thread(each, _for_a_turn(documents), aside, *sinks_aside)
     except Failure as caught:  # What earlier documents gave still counts.
         failure = caught
+    run.last_step = aside.last_step
     for output in aside.outputs:
         run.emit(*output)
     for sink, kept in zip(sinks, sinks_aside, strict=True):

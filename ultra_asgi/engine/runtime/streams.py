@@ -9,13 +9,19 @@ from time import monotonic
 from typing import Any
 
 from ultra_asgi.document import Document
+from ultra_asgi.engine.runtime.channels import Channel
 from ultra_asgi.engine.runtime.run import TURN_SECONDS, Failure, Run
 from ultra_asgi.engine.runtime.sinks import Sink
+from ultra_asgi.engine.runtime.turns import Turn
 from ultra_asgi.steps.contract import Failed, Rows
 
 Batches = AsyncGenerator[Any, None]
 
 _FIRST_SLICE, _LARGEST_SLICE = 32, 1024
+
+
+class _Enough(Exception):
+    """No sink wants another document."""
 
 
 @dataclass(slots=True)
@@ -38,9 +44,12 @@ class Stream:
     stoppable: bool
     """Whether its sinks are all that it is for."""
     detached: bool
+    """Whether it runs in a task of its own."""
+    overlaps: int
+    """How many calls of its steps may be in flight at once."""
 
     async def flow(self, batches: Batches, original: Document, run: Run, *sinks: Sink) -> None:
-        work = self._flow(batches, original, run, sinks)
+        work = (self._flow if self.overlaps == 1 else self._overlap)(batches, original, run, sinks)
         await (asyncio.create_task(work) if self.detached else work)
 
     async def _flow(self, batches: Batches, original: Document, run: Run, sinks: Sequence[Sink]) -> None:
@@ -61,9 +70,7 @@ class Stream:
                         if (waiting := self.each(islice(documents, size), run, *sinks)) is not None:
                             await waiting
                     except Failure as failure:
-                        if type(batch) is Rows and "row" not in failure.details:
-                            row = batch.numbers[len(batch) - length_hint(documents) - 1]
-                            failure.details = {**failure.details, "row": row}
+                        _add_row(failure, batch, len(batch) - length_hint(documents) - 1)
                         await self._rescue(failure, run, sinks)
                     for sink in sinks:
                         sink.flush()
@@ -72,15 +79,71 @@ class Stream:
                         size = min(size * 2, _LARGEST_SLICE) if now - began < TURN_SECONDS / 2 else size // 2 + 1
                     if self.stoppable and all(sink.done for sink in sinks):
                         return
-                    for channel in (run.outlet, *[sink.channel for sink in sinks]):
-                        if channel is not None and channel.is_full:
-                            await channel.room()
+                    for channel in _full_channels(run, sinks):
+                        await channel.room()
                     if now > run.turn_ends:
                         await run.give_way_if_due()
                     if not length_hint(documents):
                         break
         finally:
             await batches.aclose()
+
+    async def _overlap(self, batches: Batches, original: Document, run: Run, sinks: Sequence[Sink]) -> None:
+        """Like `_flow`, with each document in a task of its own. A failure waits for the earlier ones."""
+        # With twice as many documents as calls, one slow call does not leave the others' places idle.
+        window, in_flight = 2 * self.overlaps, 0
+        has_room = asyncio.Event()
+
+        async def one(batch: Any, position: int, turn: Turn) -> None:
+            nonlocal in_flight
+            failure = Failure(self.number, *batch) if type(batch) is Failed else None
+            try:
+                if failure is None:
+                    await self.each(batch[position : position + 1], run, *sinks, turn)
+            except Failure as caught:
+                _add_row(failure := caught, batch, position)
+            await turn.be_first()
+            if failure is not None:
+                await self._rescue(failure, run, sinks)
+            for sink in sinks:
+                sink.flush()
+            if self.stoppable and all(sink.done for sink in sinks):
+                raise _Enough
+            for channel in _full_channels(run, sinks):
+                await channel.room()
+            turn.end()
+            in_flight -= 1
+            has_room.set()
+
+        turn = None
+        try:
+            for position in self.opens:
+                sinks[position].open()
+            async with asyncio.TaskGroup() as documents:
+                try:
+                    while (batch := await self._next(batches, original)) is not None:
+                        for position in range(1 if type(batch) is Failed else len(batch)):
+                            while in_flight >= self._most_at_once(window, sinks):
+                                has_room.clear()
+                                await has_room.wait()
+                            in_flight += 1
+                            turn = Turn(turn)
+                            documents.create_task(one(batch, position, turn))
+                        await run.give_way_if_due()
+                except Failure:  # The stream itself broke off, after those that are in flight.
+                    await Turn(turn).be_first()
+                    raise
+        except BaseExceptionGroup as ended:
+            if not isinstance(ended.exceptions[0], _Enough):
+                raise ended.exceptions[0] from None
+        finally:
+            await batches.aclose()
+
+    def _most_at_once(self, window: int, sinks: Sequence[Sink]) -> int:
+        """No call is made for a document that a `head` may not want."""
+        if self.paced:
+            return min(window, max([1, *[sink.wanted for sink in sinks]]))
+        return window
 
     async def _next(self, batches: Batches, original: Document) -> Any:
         try:
@@ -101,3 +164,13 @@ class Stream:
             except Failure as another:
                 failure = another
         raise failure
+
+
+def _add_row(failure: Failure, batch: Any, position: int) -> None:
+    if type(batch) is Rows and "row" not in failure.details:
+        failure.details = {**failure.details, "row": batch.numbers[position]}
+
+
+def _full_channels(run: Run, sinks: Sequence[Sink]) -> list[Channel]:
+    channels = (run.outlet, *[sink.channel for sink in sinks])
+    return [channel for channel in channels if channel is not None and channel.is_full]

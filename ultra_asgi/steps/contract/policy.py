@@ -1,7 +1,7 @@
 """Declare a policy: a setting that any step accepts, and that wraps the step's action."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, Literal, NamedTuple, TypeVar, get_type_hints
 
 from msgspec import UNSET, Struct, defstruct
 
@@ -9,6 +9,7 @@ from ultra_asgi.errors import DefinitionError
 from ultra_asgi.registry import Registry
 from ultra_asgi.steps.contract.action import Action
 from ultra_asgi.steps.contract.setup import Setup
+from ultra_asgi.steps.contract.wrapping import Wrapper, wrap
 
 Apply = Callable[[Action], Action]
 """Puts an action under a policy. It is called again for each observed copy of a pipeline, which shares its state."""
@@ -25,9 +26,16 @@ class Policy(NamedTuple):
     per_call: bool
 
 
-POLICIES: Registry[Policy] = Registry(
-    "policy", "ultra_asgi.policies", dict.fromkeys(("timeout", "retry", "fallback"), "ultra_asgi.steps.policies")
-)
+_BUILT_IN = {
+    "timeout": "ultra_asgi.steps.policies.timeout",
+    "retry": "ultra_asgi.steps.policies.retry",
+    "fallback": "ultra_asgi.steps.policies.fallback",
+    "cache": "ultra_asgi.steps.policies.cache",
+    "breaker": "ultra_asgi.steps.policies.breaker",
+    "rate": "ultra_asgi.steps.policies.limits",
+    "concurrency": "ultra_asgi.steps.policies.limits",
+}
+POLICIES: Registry[Policy] = Registry("policy", "ultra_asgi.policies", _BUILT_IN)
 
 
 def policy(name: str, *, rank: int = 70, per_call: bool = False) -> Callable[[B], B]:
@@ -46,3 +54,22 @@ def policy(name: str, *, rank: int = 70, per_call: bool = False) -> Callable[[B]
         return build
 
     return declare
+
+
+def around_calls(
+    name: str, setup: Setup, new_wrapper: Callable[..., Wrapper], second: Literal["context"] | None = None
+) -> Apply:
+    """Make the `Apply` of a policy that may wait before a call, and so cannot stand around a gatherer."""
+
+    def apply(action: Action) -> Action:
+        if action.is_gatherer:
+            setup.mistake(f"this step takes a whole stream, and makes no calls; remove `{name}`", name)
+            return action
+        return wrap(action, new_wrapper, second=second)
+
+    return apply
+
+
+def label(setup: Setup) -> str:
+    """Name a step at the start of a log line."""
+    return f'pipeline {setup.pipeline}, step "{setup.name}"'

@@ -46,7 +46,10 @@ class Wrapper:
         return await piece()
 
     def rescue(self, error: Exception) -> list[Document] | None:
-        """Give the outputs that stand in for a failure, or `None` to let it go on."""
+        """Give the outputs that stand in for a failure, or `None` to let it go on.
+
+        It is not asked once the call has given outputs, since a part must never pass for the whole.
+        """
         return None
 
     def close(self) -> None:
@@ -149,13 +152,15 @@ def _stream_call(action: Action, begin: Begin) -> Callable[..., Batches | None]:
 
 
 async def _stream(wrapper: Wrapper, attempt: Attempt, document: Document) -> Batches:
+    has_begun = False
     try:
         async with aclosing(await wrapper.start(attempt, document)) as batches:
             async for batch in batches:
+                has_begun = has_begun or bool(batch)
                 outputs = wrapper.rescue(batch.error) if type(batch) is Failed else None
                 yield batch if outputs is None else outputs
     except Exception as error:
-        if (outputs := wrapper.rescue(error)) is None:
+        if has_begun or (outputs := wrapper.rescue(error)) is None:
             raise
         yield outputs
     finally:
@@ -187,6 +192,7 @@ class _Gathering(Gatherer):
         self._wrapper = wrapper
         self._is_formatter = action.gives == "binary"
         self._rescues = type(wrapper).rescue is not Wrapper.rescue
+        self._has_given = False
         self._stand_ins: list[Document] | None = None
         self._inner: Gatherer = _Giving([])
         if not wrapper.skips(None):
@@ -229,7 +235,7 @@ class _Gathering(Gatherer):
         try:
             return self._work(method)
         except Exception as error:
-            self._stand_ins = None if self._is_formatter else self._wrapper.rescue(error)
+            self._stand_ins = None if self._is_formatter or self._has_given else self._wrapper.rescue(error)
             if self._stand_ins is None:
                 self._wrapper.close()
                 raise
@@ -238,6 +244,7 @@ class _Gathering(Gatherer):
     def _work(self, method: Callable[[], Iterable[Any]]) -> list[Any]:
         outputs: list[Any] = at_once(self._wrapper.work(partial(_now, lambda: list(method()))))
         self.done, self.wanted = self._inner.done, self._inner.wanted
+        self._has_given |= bool(outputs)
         return outputs
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.engine.helpers import COLLECT, SPLIT, broken, failure, forever, mapper, python, same
 from tests.support import wait_until
 from ultra_asgi import HTTPError, Pipeline, connect, inline
-from ultra_asgi.steps import policies
+from ultra_asgi.steps.policies import fallback as policy
 
 
 @pytest.mark.parametrize("mark", [inline, lambda function: function])
@@ -123,7 +123,8 @@ async def test_a_streams_timeout_counts_only_its_own_time():
 
     pipeline = Pipeline({"a": python(numbers, timeout=0.25, fallback="late"), "b": slow})
     assert await pipeline.run("end") == [0, 1, 2]
-    assert await pipeline.run("hang") == [0, 1, 2, "late"]
+    error = await failure(pipeline, "hang")  # It has begun, so no fallback can stand in.
+    assert (type(error.__cause__), error.outputs) == (TimeoutError, [0, 1, 2])
 
 
 async def test_routers_and_gatherers_take_a_fallback():
@@ -176,7 +177,7 @@ async def test_a_fallback_is_logged_in_one_line_and_not_for_each_failure(before,
     pipeline = Pipeline({**before, "price": python(fails, fallback=0)}, name="shop")
     for _ in range(3):
         await pipeline.run([1])
-    monkeypatch.setattr(policies, "monotonic", lambda: time.monotonic() + policies.FALLBACK_LOG_SECONDS)
+    monkeypatch.setattr(policy, "monotonic", lambda: time.monotonic() + policy.FALLBACK_LOG_SECONDS)
     await pipeline.run([1])
     line = 'pipeline shop, step "price": its fallback stood in for ValueError: two\\nlines'
     assert caplog.messages == [line, f"{line} (and for 2 more since the last such line)"]

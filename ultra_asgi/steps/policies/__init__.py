@@ -1,0 +1,1 @@
+"""The policies that any step may have, such as `retry` and `cache`."""
