@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ultra_asgi.definition.model import Options
@@ -12,7 +11,7 @@ from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.settings.conversion import convert_settings, fields_of
 from ultra_asgi.steps.contract import KINDS, POLICIES, Action, Setup, Step, function_action
 from ultra_asgi.steps.contract.kinds import as_kind
-from ultra_asgi.steps.contract.policy import Apply
+from ultra_asgi.steps.contract.policy import Apply, Policy
 
 Kinds = Mapping[str, Callable[..., Any]]
 """Kinds that the caller supplies for one pipeline: functions, or classes of settings."""
@@ -55,7 +54,7 @@ class _Builder:
         self._declared: type[Step] | None = None
         self._options = Options()
         self._settings: Step | None = None
-        self._policies: list[Apply] = []
+        self._policies: list[tuple[Policy, Apply]] = []
 
     def build(self) -> Action | None:
         """Give the action of one attempt, or `None` for a step that is disabled or has a mistake."""
@@ -106,7 +105,7 @@ class _Builder:
             is_built=is_built,
             declared=declared,
         )
-        return node.with_attempt(action)
+        return node.under_policies(action)
 
     def _find_kind(self) -> Callable[..., Any] | None:
         """Find the declaration, or give the function that the caller supplied in its place."""
@@ -135,7 +134,7 @@ class _Builder:
                 setup.mistake(str(error), name)
                 continue
             if apply:
-                self._policies.append(partial(_around_each_call, apply) if policy.per_call else apply)
+                self._policies.append((policy, apply))
 
     def _suggest(self, kind: str) -> str:
         return suggest(kind, [*self._supplied, *KINDS.names()])
@@ -143,10 +142,6 @@ class _Builder:
     def _how_to_supply(self) -> str:
         note = f" ({self._options.description})" if self._options.description else ""
         return f'{note}; supply it with kinds={{"{self._kind}": function}} or --kind {self._kind}=module:function'
-
-
-def _around_each_call(apply: Apply, action: Action) -> Action:
-    return action.each_call(apply) if action.each_call else apply(action)
 
 
 def _as_source(action: Action) -> Action:

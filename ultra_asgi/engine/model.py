@@ -11,7 +11,7 @@ from ultra_asgi.definition.model import ERROR, Connection, Definition, Options, 
 from ultra_asgi.document import Context
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.steps.contract import Action, Step
-from ultra_asgi.steps.contract.policy import Apply
+from ultra_asgi.steps.contract.policy import Apply, Policy
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Node:
     settings: Step | None
     given: Mapping[str, Any]
     """The step as the definition has it."""
-    policies: Sequence[Apply] = ()
+    policies: Sequence[tuple[Policy, Apply]] = ()
     """The innermost first."""
     child: "Graph | None" = None
     """The pipeline that the step runs, if it runs one."""
@@ -38,18 +38,23 @@ class Node:
     is_built: bool = True
     """False while loading goes on after a mistake in the step, of whose action nothing is then known."""
 
-    def with_attempt(self, attempt: Action) -> "Node":
-        """Copy the step with another action under its policies."""
+    def under_policies(self, attempt: Action) -> "Node":
+        """Copy the step with `attempt` as its real action."""
         action = attempt
-        for apply in self.policies:
-            action = apply(action)
+        for policy, apply in self.policies:
+            action = action.each_call(apply) if policy.per_call and action.each_call else apply(action)
         return replace(self, attempt=attempt, action=action)
+
+    def with_attempt(self, attempt: Action) -> "Node":
+        """Copy the step for a test or a preview, which must neither use nor spoil what the real one remembers."""
+        forgetful = [each for each in self.policies if not each[0].remembers]
+        return replace(self, policies=forgetful).under_policies(attempt)
 
     def with_child(self, child: "Graph") -> "Node":
         """Copy a step that runs another pipeline, to run `child` instead. One that has been replaced stays as it is."""
         if self.action.with_child is None or self.attempt.with_child is None:
             return self
-        return replace(self.with_attempt(self.attempt.with_child(child)), child=child)
+        return replace(self.under_policies(self.attempt.with_child(child)), child=child)
 
 
 Wrap = Callable[[Node, Action], Action]

@@ -10,7 +10,7 @@ from typing import Any, Self
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import SpanKind, StatusCode
 
-from ultra_asgi.errors import root_cause
+from ultra_asgi.errors import CallError, root_cause
 from ultra_asgi.observe.hooks import tracer_provider
 
 MAX_SPANS_OF_A_STEP = 100
@@ -50,11 +50,13 @@ class Span:
 
     def fail(self, error: BaseException) -> None:
         if self.span.is_recording():
-            kind, message = type(root_cause(error)).__name__, self._hide(str(error))
+            cause = root_cause(error)
+            kind, message = type(cause).__name__, self._hide(str(error))
             stack = self._hide("".join(traceback.format_exception(error)))
             event = {"exception.type": kind, "exception.message": message, "exception.stacktrace": stack}
             self.span.add_event("exception", event)
-            self.span.set_attribute("error.type", kind)
+            status = cause.upstream_status if isinstance(cause, CallError) else None
+            self.span.set_attribute("error.type", str(status or kind))  # As the conventions for HTTP clients ask.
             self.span.set_status(StatusCode.ERROR, message)
 
     def end(self) -> None:

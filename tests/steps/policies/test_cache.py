@@ -77,7 +77,7 @@ async def test_a_short_stream_is_kept_whole(count, runs, monkeypatch):
 
 
 async def test_a_stand_in_is_not_cached():
-    pipeline = calls(Service(), cache=MINUTE)
+    pipeline = calls(Service(), cache={"ttl": 60, "key": "$id"})
     assert await stand_in(pipeline, call="stood in").run({"id": 1}) == ["stood in"]
     assert await pipeline.run({"id": 1}) == [{"id": 1, "got": 1}]
 

@@ -24,6 +24,7 @@ class Policy(NamedTuple):
     """Has one field, which is named as the policy is."""
     rank: int
     per_call: bool
+    remembers: bool
 
 
 _BUILT_IN = {
@@ -38,11 +39,12 @@ _BUILT_IN = {
 POLICIES: Registry[Policy] = Registry("policy", "ultra_asgi.policies", _BUILT_IN)
 
 
-def policy(name: str, *, rank: int = 70, per_call: bool = False) -> Callable[[B], B]:
+def policy(name: str, *, rank: int = 70, per_call: bool = False, remembers: bool = False) -> Callable[[B], B]:
     """Declare a function of `(setting, setup)` that gives an `Apply`. Its first annotation is the setting's type.
 
     A policy of higher `rank` stands outside one of lower: `timeout` has 10, `retry` 50 and `fallback` 90. One that is
-    `per_call` stands around each call that a step makes to another system, where its action takes an `Outgoing`.
+    `per_call` stands around each call that a step makes to another system, where its action takes an `Outgoing`. One
+    that `remembers` results is left out in a preview and around a stand-in, whose results are not the step's own.
     """
 
     def declare(build: B) -> B:
@@ -50,7 +52,9 @@ def policy(name: str, *, rank: int = 70, per_call: bool = False) -> Callable[[B]
         setting = build.__code__.co_varnames[0]
         if setting not in hints:
             raise DefinitionError(f'the policy "{name}" needs an annotation on `{setting}`, to check its setting')
-        POLICIES.add(name, Policy(build, defstruct(name, [(name, hints[setting], UNSET)]), rank, per_call), build)
+        POLICIES.add(
+            name, Policy(build, defstruct(name, [(name, hints[setting], UNSET)]), rank, per_call, remembers), build
+        )
         return build
 
     return declare

@@ -52,7 +52,7 @@ class Cache(Settings, forbid_unknown_fields=True):
     store: Annotated[str | None, Meta(description="A Redis, NATS or SQLite URL, to share them among processes.")] = None
 
 
-@policy("cache", rank=60, per_call=True)
+@policy("cache", rank=60, per_call=True, remembers=True)
 def cache(
     settings: Annotated[Cache | None, Meta(description="Keep results, and make equal calls in flight one.")],
     setup: Setup,
@@ -63,7 +63,7 @@ def cache(
 
     def apply(action: Action) -> Action:
         if mistake := _why_not(action, settings):
-            setup.mistake(mistake, "cache")  # Only heard at load. A stand-in that comes later just runs.
+            setup.mistake(mistake, "cache")
             return action
         key_of = partial(_own_key, settings.key) if settings.key else partial(_call_key, action.call_key)
         caching = wrap(action, partial(_Caching, results, key_of, action.is_stream), second="params")
