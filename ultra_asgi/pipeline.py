@@ -1,12 +1,13 @@
 """`Pipeline`: a graph of steps that can be run, served or kept consuming a queue."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from sys import modules
 from typing import Any, Self
 
+from ultra_asgi.connectors.accounts import Pools
 from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.definition.model import Definition, connect
 from ultra_asgi.document import Context, Document, request_in
@@ -35,6 +36,9 @@ class Pipeline(Servable):
     Without `connections` they run in the order given.
     """
 
+    pools: Pools | None = None
+    """What a file was loaded with. Its next version shares its connections by loading with the same."""
+
     def __init__(
         self,
         steps: Mapping[str, Any] | Sequence[Any],
@@ -53,16 +57,32 @@ class Pipeline(Servable):
         self._adopt(load_graph(definition, kinds=kinds))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], params: Params | None = None, kinds: Kinds | None = None) -> Self:
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        params: Params | None = None,
+        kinds: Kinds | None = None,
+        pools: Pools | None = None,
+    ) -> Self:
         """Load a file, which may be a Hybrik job or a SnapLogic export.
 
-        `params` replace its own, and `kinds` are functions that stand for kinds of step.
+        `params` replace its own, and `kinds` are functions that stand for kinds of step. Pipelines that are loaded
+        with the same `pools` share the connections of the accounts that they have in common.
         """
-        return cls.from_definition(read_definition(path, params), params, kinds)
+        return cls.from_definition(read_definition(path, params), params, kinds, pools)
 
     @classmethod
-    def from_definition(cls, definition: Definition, params: Params | None = None, kinds: Kinds | None = None) -> Self:
-        return cls.from_graph(load_graph(definition, params, kinds))
+    def from_definition(
+        cls,
+        definition: Definition,
+        params: Params | None = None,
+        kinds: Kinds | None = None,
+        pools: Pools | None = None,
+    ) -> Self:
+        pools = pools or Pools()
+        pipeline = cls.from_graph(load_graph(definition, params, kinds, pools))
+        pipeline.pools = pools
+        return pipeline
 
     @classmethod
     def from_graph(cls, graph: Graph) -> Self:
@@ -86,6 +106,8 @@ class Pipeline(Servable):
         # The task's own params are among the pipeline's by now, under those that the caller gave.
         task = {key: value for key, value in (graph.definition.data.get("task") or {}).items() if key != "params"}
         self.task_settings = {"view": "binary", **task} if takes_binary else task
+        self.task_folders = {name: str(graph.definition.folder_of("task", name)) for name in task}
+        """Where the relative paths in each task setting start, since it may come from an included file."""
 
     def __repr__(self) -> str:
         return f"<Pipeline {self.name}>"
@@ -171,6 +193,10 @@ class Pipeline(Servable):
         from ultra_asgi.messaging.headless import running
 
         return running(self, **options)
+
+    def probes(self) -> Sequence[tuple[str, Callable[[], Awaitable[object]]]]:
+        """Give a check, under a name that anyone may see, for each database and broker that the steps use."""
+        return [(resource.name, resource.ping) for resource in self.graph.resources if resource.name]
 
     async def open(self) -> None:
         try:

@@ -138,7 +138,7 @@ async def test_outside_a_task_the_content_is_the_raw_body():
     [
         ({"secrets": "${ULTRA_UNSET_SECRET}"}, "ULTRA_UNSET_SECRET is not set"),
         ({"secrets": "$WEBHOOK_SECRET"}, "this text would be the secret"),
-        ({"secrets": "${WEBHOOK_SECRET:-x}"}, "this text would be the secret"),
+        ({"secrets": "${WEBHOOK_SECRET:x}"}, "this text would be the secret"),
         ({"secrets": []}, "not empty"),
         ({"secrets": [SECRET, " "]}, "not empty"),
         ({"header": None}, "which `header`"),

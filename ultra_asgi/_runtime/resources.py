@@ -2,8 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, Generic, TypeVar, cast
 
 from ultra_asgi._runtime.coroutines import resume
@@ -14,7 +14,9 @@ T = TypeVar("T")
 class Resource(Generic[T]):
     """Opens at first use on each loop, and closes with `aclose` or with that loop."""
 
-    def __init__(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    def __init__(self, opener: Callable[[], AbstractAsyncContextManager[T]], name: str = "") -> None:
+        self.name = name
+        """What a readiness check calls it. One without a name is not checked."""
         self._opener = opener
         self._open: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[T, None]]] = {}
         self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
@@ -28,6 +30,11 @@ class Resource(Generic[T]):
                     holder = self._hold(loop)
                     self._open[loop] = (await anext(holder), holder)
         return self._open[loop][0]
+
+    async def ping(self) -> None:
+        """Raise unless it opens and, where it has a `ping` of its own, answers."""
+        if ping := getattr(await self.get(), "ping", None):
+            await ping()
 
     async def aclose(self) -> None:
         """Close what is open, each on its own loop. The next `get` opens it again."""
@@ -51,6 +58,42 @@ class Resource(Generic[T]):
             if loop.is_closed():
                 self._locks.pop(loop, None)
                 self._open.pop(loop, None)
+
+
+class _Loan(Generic[T]):
+    """A shared client on one loop."""
+
+    def __init__(self) -> None:
+        self.users = 0
+        self.opening = asyncio.Lock()
+        self.stack = AsyncExitStack()
+        self.opened: list[T] = []
+
+
+class SharedClient(Generic[T]):
+    """Lends one client to several resources. On each loop it opens for the first of them, and closes with the last."""
+
+    def __init__(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        self._opener = opener
+        self._loans: dict[asyncio.AbstractEventLoop, _Loan[T]] = {}
+
+    @asynccontextmanager
+    async def borrow(self) -> AsyncIterator[T]:
+        loop = asyncio.get_running_loop()
+        for closed in [each for each in list(self._loans) if each.is_closed()]:
+            self._loans.pop(closed, None)
+        loan = self._loans.setdefault(loop, _Loan())
+        loan.users += 1
+        try:
+            async with loan.opening:
+                if not loan.opened:
+                    loan.opened.append(await _unseen_by_loop(loan.stack.enter_async_context(self._opener())))
+            yield loan.opened[0]
+        finally:
+            loan.users -= 1
+            if not loan.users:
+                self._loans.pop(loop, None)
+                await loan.stack.aclose()
 
 
 async def _unseen_by_loop(entering: Coroutine[Any, Any, T]) -> T:

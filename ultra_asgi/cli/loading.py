@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from ultra_asgi.definition.accounts import param_default
 from ultra_asgi.definition.files import SUFFIXES
 from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.errors import DefinitionError, Mistake, suggest
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.serving.params import from_text
 from ultra_asgi.serving.task import UltraTask
 from ultra_asgi.serving.triggered import task_for
+from ultra_asgi.settings.text import like_default
 from ultra_asgi.steps.python import find_function
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A pipeline file.", readable=False)]
@@ -150,6 +151,6 @@ def _default_params(file: Path) -> Mapping[str, Any]:
 
 def _param(name: str, text: str, default: Any) -> Any:
     try:
-        return from_text(text, int | float if type(default) is int else type(default))
+        return like_default(text, param_default(default))
     except ValueError as wanted:
         raise DefinitionError(Mistake(f"expected {wanted}, like its default", f"--param {name}")) from None

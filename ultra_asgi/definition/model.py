@@ -9,11 +9,23 @@ import msgspec
 from msgspec import UNSET, Meta
 
 from ultra_asgi.errors import DefinitionError, Mistake
+from ultra_asgi.settings.conversion import Verbatim
 
 Place = tuple[str | int, ...]
 """A path in the data, such as `("steps", "price", "call")` or `("connections", 2, "to")`."""
 
-TOP_LEVEL_KEYS = ("name", "description", "params", "run_params", "task", "accounts", "preview", "steps", "connections")
+TOP_LEVEL_KEYS = (
+    "name",
+    "description",
+    "include",
+    "params",
+    "run_params",
+    "task",
+    "accounts",
+    "preview",
+    "steps",
+    "connections",
+)
 CONNECTION_KEYS = ("from", "to", "keep_original", "continue")
 SUCCESS, ERROR = "success", "error"
 
@@ -21,7 +33,7 @@ SUCCESS, ERROR = "success", "error"
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What every step accepts beside `kind` and its kind's settings. A kind's setting of the same name hides one."""
 
-    description: Annotated[str, Meta(description="A note for readers.")] = ""
+    description: Annotated[str, Verbatim, Meta(description="A note for readers.")] = ""
     disabled: Annotated[bool, Meta(description="Pass the input on unchanged.")] = False
     source: Annotated[bool, Meta(description="Where nothing leads to the step, it starts the run, on `{}`.")] = False
     whole_run: Annotated[
@@ -51,16 +63,28 @@ class Definition:
     """The line, from 1, of each key and list item."""
     mistakes: list[Mistake] = field(default_factory=list)
     """What reading found wrong. Loading reports these together with its own."""
+    origins: Mapping[Place, str] = field(default_factory=dict)
+    """The file of each account, param and task setting that was included. Its `lines` are that file's."""
+    included: tuple[Path, ...] = ()
+    """Every file that was included, at any depth."""
 
     @property
     def folder(self) -> Path:
-        return Path(self.file).resolve().parent if self.file else Path.cwd()
+        return self.folder_of()
+
+    def file_of(self, *place: str | int) -> str:
+        return self.origins.get(place[:2], self.file)
+
+    def folder_of(self, *place: str | int) -> Path:
+        """Give the folder where a relative path at `place` starts."""
+        file = self.file_of(*place)
+        return Path(file).resolve().parent if file else Path.cwd()
 
     def mistake(self, message: str, *place: str | int) -> Mistake:
         """Make a mistake at `place`, on the line of the nearest part of it that has one."""
         line = next((self.lines[place[:end]] for end in range(len(place), -1, -1) if place[:end] in self.lines), None)
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).removeprefix(".")
-        return Mistake(message, where, self.file, line)
+        return Mistake(message, where, self.file_of(*place), line)
 
     def report(self, message: str, *place: str | int) -> None:
         self.mistakes.append(self.mistake(message, *place))
@@ -73,8 +97,10 @@ class Definition:
         for each in error.mistakes:
             if each.file:
                 self.mistakes.append(each)
+            elif (*place, each.where) in self.lines:  # A name may hold a dot.
+                self.report(each.message, *place, each.where)
             else:
-                self.report(each.message, *place, *filter(None, [each.where]))
+                self.report(each.message, *place, *(each.where.split(".") if each.where else ()))
 
 
 def connect(

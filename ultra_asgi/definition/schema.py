@@ -20,6 +20,7 @@ AccountTypes = Mapping[str, type[Account]]
 
 _OBJECT = {"type": "object"}
 _NAME = {"type": "string"}
+_VARIABLE = {"type": "string", "pattern": r"^\$\{.+\}$"}
 _ELEMENT = {"anyOf": [_NAME, {"type": "object", "properties": {"element": _NAME}, "required": ["element"]}]}
 
 
@@ -55,6 +56,10 @@ def file_schema(
     properties = {
         "name": {"type": "string", "description": "The pipeline's name, and its path under `ultra serve`."},
         "description": {"type": "string", "description": "A note for readers."},
+        "include": {
+            "description": "Files that give accounts, params and task settings. This file's own win.",
+            "anyOf": [_NAME, {"type": "array", "items": _NAME}],
+        },
         "params": {"type": "object", "description": "Defaults of the values that expressions read as `_name`."},
         "run_params": {"type": "object", "description": "Params that an expression gives anew as each run starts."},
         "task": struct_schema(TaskSettings, shared),
@@ -73,12 +78,24 @@ def file_schema(
         },
     }
     elements = {"anyOf": [_ELEMENT, {"type": "array", "items": _ELEMENT}]}
-    return {
+    schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "An ultra-asgi pipeline",
         **_closed({"$schema": _NAME, **properties}, ["steps"]),
         "$defs": {"step": _step(kinds), "options": options, "elements": elements, **shared},
     }
+    for settings in (properties["task"], options, *shared.values()):
+        _allow_variables(settings)
+    return schema
+
+
+def _allow_variables(settings: JsonSchema) -> None:
+    """Let a variable stand for each setting that text could not otherwise be."""
+    for name, setting in settings.get("properties", {}).items():
+        choices = setting.get("anyOf", [setting]) if isinstance(setting, dict) else []
+        if any("enum" in each or each.get("type") in ("integer", "number", "boolean", "array") for each in choices):
+            notes = {word: setting.pop(word) for word in ("description", "default") if word in setting}
+            settings["properties"][name] = {"anyOf": [*choices, _VARIABLE], **notes}
 
 
 def options_schema(policies: Mapping[str, Policy], shared: SharedTypes) -> JsonSchema:

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ultra_asgi._runtime.resources import Resource
-from ultra_asgi.definition.accounts import load_accounts, with_variables
+from ultra_asgi.connectors.accounts import AccountSettings, Pools
+from ultra_asgi.definition.accounts import load_accounts, param_value
 from ultra_asgi.definition.connections import ConnectionReader
 from ultra_asgi.definition.importers import read_definition
+from ultra_asgi.definition.includes import with_includes
 from ultra_asgi.definition.model import ERROR, TOP_LEVEL_KEYS, Definition, Place
 from ultra_asgi.engine.building import Kinds, build_node
 from ultra_asgi.engine.checks import check_graph
@@ -20,6 +22,7 @@ from ultra_asgi.expressions import Expression
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.settings.task import task_settings
+from ultra_asgi.settings.variables import expand_variables, hide_variables
 from ultra_asgi.steps.contract import Action, Setup, Step
 
 MAX_NESTING = 20
@@ -29,16 +32,22 @@ Params = Mapping[str, Any]
 
 
 def load_graph(
-    definition: Definition, params: Params | None = None, kinds: Kinds | None = None, parent: "_Loader | None" = None
+    definition: Definition,
+    params: Params | None = None,
+    kinds: Kinds | None = None,
+    pools: Pools | None = None,
+    parent: "_Loader | None" = None,
 ) -> Graph:
     """Load `definition`, or raise one `DefinitionError`. `parent` is loading the pipeline that runs it as a child."""
-    definition = replace(definition, mistakes=list(definition.mistakes))
+    definition = with_includes(replace(definition, mistakes=list(definition.mistakes)))
     if not isinstance(definition.data, Mapping):
         raise DefinitionError(*definition.mistakes, definition.mistake("expected a pipeline: an object with `steps`"))
     secrets = parent.secrets if parent else Secrets()  # A child may be given its parent's in params.
+    hide_variables([definition.data.get("task"), definition.data.get("steps")], secrets)
     _check_top_level(definition, secrets)
     values, run_params = _params(definition, params or {}, secrets)
-    loader = _Loader(definition, values, load_accounts(definition, secrets), secrets, kinds or {}, parent)
+    accounts = load_accounts(definition, secrets)
+    loader = _Loader(definition, values, accounts, secrets, kinds or {}, pools or Pools(), parent)
     graph = replace(loader.graph(_name(definition), definition.data), run_params=run_params)
     if definition.mistakes:
         mistakes = dict.fromkeys(each._replace(message=secrets.hide(each.message)) for each in definition.mistakes)
@@ -66,7 +75,11 @@ def _name(definition: Definition) -> str:
         return Path(definition.file).stem or "pipeline"
     if type(name) not in (str, int) or not str(name).strip():
         definition.report("expected text", "name")
-    return str(name)
+    try:
+        return str(expand_variables(str(name), any_case=False))
+    except DefinitionError as error:
+        definition.report_all(error, "name")
+        return str(name)
 
 
 def _section(definition: Definition, key: str) -> Mapping[str, Any]:
@@ -88,8 +101,14 @@ def _params(definition: Definition, given: Params, secrets: Secrets) -> tuple[Pa
         if name not in declared:
             advice = suggest(str(name), declared) or "; declare it under `params`"
             definition.report(f'no param "{name}" to give a value{advice}', "params")
+    values = {}
+    for name, written in {**defaults, **of_task, **given}.items():
+        if name in given:
+            values[name] = written
+        else:
+            place = ("task", "params", name) if name in of_task else ("params", name)
+            values[name] = param_value(written, defaults.get(name), place, definition, secrets)
     given = {**of_task, **given}
-    values = with_variables({**defaults, **dict.fromkeys(given)}, definition, secrets) | given
     computed = {}
     for name, source in sources.items():
         if name in defaults:
@@ -120,9 +139,10 @@ class _Loader:
 
     definition: Definition
     params: Params
-    accounts: Mapping[str, Mapping[str, Any]]
+    accounts: Mapping[str, AccountSettings]
     secrets: Secrets
     kinds: Kinds
+    pools: Pools
     parent: "_Loader | None"
     place: Place = ()
     resources: list[Resource[Any]] = field(default_factory=list)
@@ -183,6 +203,7 @@ class _Loader:
             secrets=self.secrets,
             resources=self.resources,
             shared=self.shared,
+            pools=self.pools,
         )
         if isinstance(given, Graph):  # A pipeline that is already loaded, as a step of one that is built in Python.
             self.secrets.texts |= given.secrets.texts
@@ -241,7 +262,8 @@ class _Children:
             advice = suggest(name, declared) or "; declare it there, under `params`"
             self.report(f'"{file}" has no param "{name}"{advice}', "params", name)
         values = {name: value for name, value in _fixed(params).items() if name in declared}
-        return self.adopt(load_graph(definition, values, loader.kinds, loader), params, files=(path,))
+        graph = load_graph(definition, values, loader.kinds, loader.pools, loader)
+        return self.adopt(graph, params, files=(path, *definition.included))
 
     def adopt(self, graph: Graph, params: Params, inherits: bool = False, files: tuple[Path, ...] = ()) -> Action:
         """A child that `inherits` shares the params and the resources of the steps around it."""

@@ -43,6 +43,7 @@ class Fingerprints:
         self._folder = graph.definition.folder
         self._modules = Modules(self._folder)
         files = {own.definition.file for own, _ in all_steps(graph)}
+        files.update(str(file) for own, _ in all_steps(graph) for file in own.definition.included)
         self._pipeline_files = {os.path.realpath(file) for file in files}
         variables = [item for item in sorted(os.environ.items()) if item[0] not in _SET_BY_SHELLS_AND_TESTS]
         self._environment = digest(variables)
@@ -62,12 +63,14 @@ class Fingerprints:
         for graph, node in all_steps(self._graph):
             owner = "" if graph.definition is self._graph.definition else f" of {_file_of(graph)}"
             for name in graph.accounts.keys() & _settings(node).texts if graph.accounts else ():
-                found[f'the account "{name}"{owner} changed'] = digest(dict(sorted(graph.accounts[name].items())))
+                account = (sorted(graph.accounts[name].items()), str(graph.definition.folder_of("accounts", name)))
+                found[f'the account "{name}"{owner} changed'] = digest(account)
             if (child := node.child) is not None and not is_subpipeline(node):
                 steps = [
                     (each.name, _settings_digest(_settings(each)), _routes(own, each)) for own, each in all_steps(child)
                 ]
                 sections = [child.definition.data.get(key) for key in ("params", "run_params", "task", "preview")]
+                sections.append(dict(child.params))  # They may come from the environment.
                 found[f"the child pipeline {_file_of(child)} changed"] = digest((steps, sections, self._source(node)))
         return found
 
@@ -136,9 +139,10 @@ class Fingerprints:
 
 
 def files_of(graph: Graph) -> set[Path]:
-    """Give the files that a pipeline is made of: its own, its children's, its modules, and those that it reads."""
+    """Give the files that a pipeline is made of: its own and included ones, its children's, modules and data."""
     fingerprints = Fingerprints(graph)
     files = [Path(graph.definition.file)] if graph.definition.file else []
+    files += graph.definition.included
     for node in graph.nodes.values():
         files += [*node.attempt.files, *fingerprints.module_files(node)]
     return {file.resolve() for file in files}

@@ -5,6 +5,7 @@ msgspec converts, and stops at the first fault. Where it finds one, each part is
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
@@ -13,7 +14,11 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import FieldInfo
 
+from ultra_asgi.document import NOTHING
 from ultra_asgi.errors import DefinitionError, suggest
+from ultra_asgi.redaction import Secrets
+from ultra_asgi.settings.text import spelled_value
+from ultra_asgi.settings.variables import VARIABLE, expand_variables, has_variables, source_of
 
 S = TypeVar("S", bound=Struct)
 Problem = tuple[str, tuple[str | int, ...]]
@@ -40,6 +45,10 @@ class Settings(Struct, metaclass=_KeywordOnly):
     """Typed settings. Describe each with `Annotated[..., Meta(description=...)]`."""
 
 
+class Verbatim:
+    """Marks text in another language, where `${...}` is no variable: `Annotated[str, Verbatim]`."""
+
+
 class Compiled:
     """The base of expressions: a type that compiles whatever the author wrote, be it text, a list or a mapping."""
 
@@ -47,22 +56,37 @@ class Compiled:
     params: frozenset[str]
     """The names of the params that it reads."""
 
+    def param_mistakes(self, params: Mapping[str, Any]) -> list[str]:
+        """Say what is wrong with its use of params that have these values."""
+        return []
+
 
 def convert_settings(
     settings: type[S],
     given: Mapping[str, Any],
     report: Callable[..., None],
     *,
-    params: Iterable[str] = (),
+    params: Mapping[str, Any] = NOTHING,
     also: Iterable[str] = (),
+    written: Mapping[str, Any] | None = None,
 ) -> S | None:
     """Call `report(message, *path)` for each mistake. Give the settings, unless one is missing or wrong.
 
-    `also` holds the other names that may stand beside these settings.
+    `also` holds the other names that may stand beside these settings. Variables are read here, unless the caller
+    has read them, and passes the settings as they were `written`.
     """
     converter = _Converter(params)
     names = fields_of(settings)
     given, spelled = _respelled(given, getattr(settings, "aliases", {}), report)
+
+    def report_as_spelled(message: str, *path: str | int) -> None:
+        report(message, *[spelled.get(each, each) for each in path[:1]], *path[1:])
+
+    if written is None:
+        written = given
+        if (filled := with_variables(settings, given, report_as_spelled)) is None:
+            return None
+        given = filled
     known = {name: value for name, value in given.items() if name in names}
     try:
         converted: S | None = converter.convert(known, settings)
@@ -71,8 +95,71 @@ def convert_settings(
     if converted is None or len(known) < len(given):
         problems = list(converter.struct_problems(given, settings, also))
         for message, path in problems or converter.problems(known, settings):
-            report(message, *[spelled.get(each, each) for each in path[:1]], *path[1:])
+            report_as_spelled(message + source_of(_value_at(written, path)), *path)
     return converted
+
+
+def with_variables(
+    settings: type[Struct], given: Mapping[str, Any], report: Callable[..., None], secrets: Secrets | None = None
+) -> dict[str, Any] | None:
+    """Read the variables in each setting that is declared as text, a number, a choice, or a list or mapping of them.
+
+    Expressions, `Verbatim` text and settings of any type are left as they are. Give `None` after a mistake.
+    """
+    problems: list[Problem] = []
+
+    def filled(value: Any, hint: Any, path: tuple[str | int, ...]) -> Any:
+        if not has_variables(value) or Verbatim in getattr(hint, "__metadata__", ()):
+            return value
+        if isinstance(value, dict):
+            return {name: filled(each, _member_type(hint, name), (*path, name)) for name, each in value.items()}
+        if not isinstance(value, str):
+            return [filled(each, _member_type(hint, index), (*path, index)) for index, each in enumerate(value)]
+        try:
+            return _read_text(value, hint, secrets, str(path[-1]))
+        except DefinitionError as error:
+            problems.append((str(error), path))
+            return value
+
+    result: dict[str, Any] = filled(dict(given), settings, ())
+    for message, path in problems:
+        report(message, *path)
+    return None if problems else result
+
+
+def _read_text(text: str, hint: Any, secrets: Secrets | None, setting: str) -> Any:
+    types = [get_origin(each) or each for each in alternatives(hint)]
+    if Any in types or any(map(is_expression, types)):
+        return text
+    expanded = expand_variables(text, secrets, setting, any_case=False)
+    if VARIABLE.fullmatch(text):  # Where text would do as well, "false" and "5" still mean what they spell.
+        value = spelled_value(expanded)
+        if isinstance(value, list) and (list in types or tuple in types):
+            return value
+        if type(value) in (bool, int, float) and type(value) in types:
+            return value
+    return expanded
+
+
+def _member_type(hint: Any, key: str | int) -> Any:
+    """Give the declared type of a mapping's member or a list's item, or `Any`."""
+    for each in alternatives(hint):
+        arguments = get_args(each)
+        if isinstance(key, int):
+            if _is_list(each):
+                return arguments[0]
+        elif isinstance(each, type) and issubclass(each, Struct) and key in fields_of(each):
+            return fields_of(each)[key].type
+        elif get_origin(each) in (dict, Mapping) and arguments:
+            return arguments[1]
+    return Any
+
+
+def _value_at(value: Any, path: Iterable[str | int]) -> Any:
+    for key in path:
+        with suppress(LookupError, TypeError):  # It may be missing, or lie in a list that a variable holds.
+            value = value if isinstance(value, str) else value[key]
+    return value
 
 
 def _respelled(
@@ -94,8 +181,10 @@ def unknown_param(name: str, params: Iterable[str]) -> str | None:
     return f'no param "_{name}"{suggest(f"_{name}", declared) or "; declare it under `params`"}'
 
 
-def unknown_params(expression: Compiled, params: Iterable[str]) -> list[str]:
-    return [mistake for name in sorted(expression.params) if (mistake := unknown_param(name, params))]
+def unknown_params(expression: Compiled, params: Mapping[str, Any]) -> list[str]:
+    """Give a mistake for each param that `expression` reads and that is not declared, or else is of the wrong type."""
+    unknown = [mistake for name in sorted(expression.params) if (mistake := unknown_param(name, params))]
+    return unknown or expression.param_mistakes(params)
 
 
 @cache
@@ -123,8 +212,8 @@ def alternatives(hint: Any) -> list[Any]:
 
 
 class _Converter:
-    def __init__(self, params: Iterable[str]) -> None:
-        self._params = list(params)
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        self._params = params
 
     def convert(self, value: Any, hint: Any) -> Any:
         # Not strict: where a number is wanted, "2" and 2.0 can only mean 2.

@@ -13,6 +13,7 @@ from msgspec import Meta, structs
 from ultra_asgi.document import Context, Document
 from ultra_asgi.errors import DefinitionError, HTTPError
 from ultra_asgi.redaction import Secrets
+from ultra_asgi.settings.conversion import Verbatim
 from ultra_asgi.settings.variables import VARIABLE, expand_variables
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 
@@ -55,7 +56,7 @@ class VerifySignature(Step):
 
     aliases: ClassVar = {"secret": "secrets"}
 
-    secrets: Annotated[str | list[str], Meta(description="One `${VAR}`, or several during a rotation.")]
+    secrets: Annotated[str | list[str], Verbatim, Meta(description="One `${VAR}`, or several during a rotation.")]
     scheme: Annotated[
         Literal["github", "shopify", "slack", "standard", "stripe"] | None,
         Meta(description="A sender whose way of signing fills in the settings below."),
@@ -119,7 +120,7 @@ class VerifySignature(Step):
 def _key(given: str, encoding: str, secrets: Secrets) -> bytes:
     unread = VARIABLE.sub("", given)
     if "${" in unread or (given.startswith("$") and given[1:].isidentifier()):
-        raise DefinitionError("write a variable as ${NAME}, with no spaces or default; this text would be the secret")
+        raise DefinitionError("write a variable as ${NAME}, with no spaces; this text would be the secret")
     secret = expand_variables(given, secrets, "secret").strip()
     key = secret.encode() if encoding == "text" else _decoded(secret.removeprefix("whsec_"), encoding)
     if not key:

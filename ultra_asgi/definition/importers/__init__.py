@@ -11,6 +11,7 @@ from typing import Any
 
 from ultra_asgi.definition.files import read_file
 from ultra_asgi.definition.files.reader import file_text, is_json, read_text
+from ultra_asgi.definition.includes import with_includes
 from ultra_asgi.definition.model import Definition
 from ultra_asgi.errors import DefinitionError
 
@@ -30,7 +31,7 @@ def read_definition(path: str | os.PathLike[str], params: Mapping[str, Any] | No
         from ultra_asgi.definition.importers.hybrik import translate_job
 
         return translate_job(_as_its_tool_reads(original), params or {})
-    return original
+    return with_includes(original)
 
 
 def _has(data: Any, *keys: str) -> bool:

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
 from ultra_asgi._runtime.resources import Resource
-from ultra_asgi.connectors.accounts import ACCOUNT_TYPES, Account
+from ultra_asgi.connectors.accounts import ACCOUNT_TYPES, Account, AccountSettings, Pools
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.settings.conversion import convert_settings, unknown_param
-from ultra_asgi.settings.variables import VARIABLE, expand_variables
+from ultra_asgi.settings.variables import VARIABLE, Expanded, expand_variables
 from ultra_asgi.steps.contract.action import Action
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ class Setup:
     """Where relative paths start: the pipeline file's folder, or else the working one."""
     params: Mapping[str, Any]
     """The declared params, with their values at load. A run's own values come through `Action.second`."""
-    accounts: Mapping[str, Mapping[str, Any]] = field(repr=False)
+    accounts: Mapping[str, AccountSettings] = field(repr=False)
     sources: Sequence[str]
     """The steps that lead to this one, in the order of the connections."""
     mistake: Callable[..., None]
@@ -46,15 +45,19 @@ class Setup:
     resources: list[Resource[Any]]
     shared: dict[Any, Any]
     """One dictionary for all the pipeline's steps, where several can find one pool."""
+    pools: Pools
 
-    def resource(self, opener: Callable[[], AbstractAsyncContextManager[T]]) -> Resource[T]:
-        """Make a pool or connection that opens and closes with the pipeline."""
-        self.resources.append(resource := Resource(opener))
+    def resource(self, opener: Callable[[], AbstractAsyncContextManager[T]], name: str = "") -> Resource[T]:
+        """Make a pool or connection that opens and closes with the pipeline.
+
+        With a `name`, which anyone may see, `/readyz` checks that it opens and that its `ping()`, if any, returns.
+        """
+        self.resources.append(resource := Resource(opener, name))
         return resource
 
     def text(self, setting: str) -> str:
         """Read a setting that is fixed at load: `_name` is a param, and any text may hold `${VAR}`."""
-        if setting.startswith("_") and setting.isidentifier():
+        if setting.startswith("_") and setting.isidentifier() and not isinstance(setting, Expanded):
             if mistake := unknown_param(setting[1:], self.params):
                 raise DefinitionError(mistake)
             setting = str(self.params[setting[1:]])
@@ -79,18 +82,26 @@ class Setup:
         if VARIABLE.match(str(self.accounts[name].get("url"))):  # It is unset, which was reported with the accounts.
             return None
 
+        given = self.accounts[name]
+
         def report(message: str, *path: str | int) -> None:
             self.mistake(f"{'.'.join(map(str, ('accounts', name, *path)))}: {message}", "account")
 
-        account = convert_settings(settings, self.accounts[name], report)
+        account = convert_settings(settings, given, given.report or report, written=given.written)
         for secret in account.secrets() if account else ():
             self.secrets.add(secret)
         return account
 
+    def folder_of(self, account: str | None) -> Path:
+        """Give the folder where an account's relative paths start: that of the file that declares it."""
+        return self.accounts[account].folder if account is not None and account in self.accounts else self.folder
+
     def client(self, name: str, account: Account) -> Resource[Any]:
-        """Give what `account.open` makes, which every step that names the account `name` shares."""
+        """Give what `account.open` makes. Steps share it, and so do the pipelines that are loaded with this one."""
         key = (type(account), name)
         if key not in self.shared:
-            self.shared[key] = self.resource(partial(account.open, self.folder))
+            file = self.accounts[name].file if name in self.accounts else ""
+            lender = self.pools.client(name, account, file, self.folder_of(name))
+            self.shared[key] = self.resource(lender.borrow, f"account {name}")
         client: Resource[Any] = self.shared[key]
         return client
