@@ -196,7 +196,7 @@ class Pipeline(Servable):
 
     def probes(self) -> Sequence[tuple[str, Callable[[], Awaitable[object]]]]:
         """Give a check, under a name that anyone may see, for each database and broker that the steps use."""
-        return [(resource.name, resource.ping) for resource in self.graph.resources if resource.name]
+        return [(resource.name, resource.probe()) for resource in self.graph.resources if resource.name]
 
     async def open(self) -> None:
         try:

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
 from ultra_asgi._runtime.coroutines import resume
@@ -31,10 +32,8 @@ class Resource(Generic[T]):
                     self._open[loop] = (await anext(holder), holder)
         return self._open[loop][0]
 
-    async def ping(self) -> None:
-        """Raise unless it opens and, where it has a `ping` of its own, answers."""
-        if ping := getattr(await self.get(), "ping", None):
-            await ping()
+    def probe(self) -> "Probe":
+        return Probe(self._opener, self)
 
     async def aclose(self) -> None:
         """Close what is open, each on its own loop. The next `get` opens it again."""
@@ -58,6 +57,18 @@ class Resource(Generic[T]):
             if loop.is_closed():
                 self._locks.pop(loop, None)
                 self._open.pop(loop, None)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Raises unless a resource opens and its `ping`, if any, returns. The probes of one shared client are equal."""
+
+    opener: object
+    resource: Resource[Any] = field(compare=False)
+
+    async def __call__(self) -> None:
+        if ping := getattr(await self.resource.get(), "ping", None):
+            await ping()
 
 
 class _Loan(Generic[T]):

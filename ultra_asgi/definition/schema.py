@@ -53,7 +53,7 @@ def file_schema(
         own = _with_aliases(struct_schema(kind, shared), kind.aliases)
         common = {each: _reference(f"options/properties/{each}") for each in options["properties"]}
         shared[f"kind.{name}"] = own | {"properties": {"kind": True, **common, **own["properties"]}}
-    properties = {
+    properties: JsonSchema = {
         "name": {"type": "string", "description": "The pipeline's name, and its path under `ultra serve`."},
         "description": {"type": "string", "description": "A note for readers."},
         "include": {
