@@ -1,5 +1,6 @@
 """The `ultra` command. Each subcommand is a module with a function `command`, or with a Typer `app` for a group."""
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -8,9 +9,11 @@ from typing import Annotated
 
 import typer
 
+from ultra_asgi.cli.logs import note
 from ultra_asgi.errors import UltraError
 
 COMMANDS = (
+    "new",
     "serve",
     "work",
     "check",
@@ -34,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _app([arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="ultra")
     except (UltraError, OSError) as error:
-        print(error, file=sys.stderr)
+        note(str(error), logging.ERROR)
         sys.exit(1)
 
 

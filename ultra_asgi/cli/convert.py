@@ -2,13 +2,15 @@
 
 import sys
 
-from ultra_asgi.cli.loading import File, Kinds, Params, load, note, param_values
+from ultra_asgi.cli.environment import EnvFile
+from ultra_asgi.cli.loading import File, Kinds, Params, load, param_values
+from ultra_asgi.cli.logs import note
 from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.definition.importers.yaml_writer import to_yaml
 from ultra_asgi.errors import DefinitionError
 
 
-def command(file: File, params: Params = None, kinds: Kinds = None) -> None:
+def command(file: File, params: Params = None, kinds: Kinds = None, env_file: EnvFile = None) -> None:
     """Print a Hybrik job or a SnapLogic export as a pipeline file. What it still needs goes to standard error."""
     values = param_values(file, params)
     definition = read_definition(file, values)

@@ -1,12 +1,12 @@
 """What the commands share: their common arguments, and loading the pipelines that those name."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ultra_asgi.cli.logs import note as note
 from ultra_asgi.definition.accounts import param_default
 from ultra_asgi.definition.files import SUFFIXES
 from ultra_asgi.definition.importers import read_definition
@@ -103,10 +103,6 @@ def task_of(pipeline: Pipeline) -> UltraTask:
         place = pipeline.definition.mistake
         mistakes = [each if each.file else place(str(each), "task") for each in error.mistakes]
         raise DefinitionError(*mistakes) from None
-
-
-def note(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 def _is_pipeline(file: Path) -> bool:

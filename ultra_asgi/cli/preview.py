@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 from ultra_asgi.cli.edits import Stamps, stamps
-from ultra_asgi.cli.loading import File, Kinds, Params, load, note
+from ultra_asgi.cli.environment import EnvFile
+from ultra_asgi.cli.loading import File, Kinds, Params, load
+from ultra_asgi.cli.logs import note
 from ultra_asgi.cli.previewing import (
     AsJson,
     Environment,
@@ -41,6 +43,7 @@ def command(
     limit: Limit = DEFAULT_LIMIT,
     params: Params = None,
     kinds: Kinds = None,
+    env_file: EnvFile = None,
 ) -> None:
     """Run a pipeline on a sample without writing anything, and show what each step gave."""
     input_file = input_file or sample_beside(file)

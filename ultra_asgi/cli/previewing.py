@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from ultra_asgi.cli.loading import note
+from ultra_asgi.cli.logs import note
 from ultra_asgi.cli.run import read_inputs
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview import Report, StepReport

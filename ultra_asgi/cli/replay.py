@@ -19,7 +19,9 @@ from urllib.parse import unquote
 import typer
 from msgspec import UNSET, structs
 
-from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, declared_only, note
+from ultra_asgi.cli.environment import EnvFile
+from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, declared_only
+from ultra_asgi.cli.logs import note
 from ultra_asgi.cli.previewing import AsJson, Limit, Show, print_json, print_report, printable, run_and_close
 from ultra_asgi.connectors.brokers.dead_letters import DeadLetter, DeadLetters
 from ultra_asgi.connectors.brokers.documents import to_document
@@ -288,6 +290,7 @@ def command(
     limit: Limit = DEFAULT_LIMIT,
     params: Params = None,
     kinds: Kinds = None,
+    env_file: EnvFile = None,
 ) -> None:
     """Preview a captured request or a dead letter on the pipeline as it is now, or write a test from it."""
     if as_test and output is None and origin and origin.endswith(".py"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import mimetypes
 import sys
 import traceback
@@ -14,7 +15,9 @@ from typing import Annotated, Any, BinaryIO
 import typer
 
 from ultra_asgi import jsonio
-from ultra_asgi.cli.loading import File, Kinds, Params, load, note
+from ultra_asgi.cli.environment import EnvFile
+from ultra_asgi.cli.loading import File, Kinds, Params, load
+from ultra_asgi.cli.logs import Format, LogFormat, note, start_log
 from ultra_asgi.cli.metrics import MetricsPort, serve_metrics
 from ultra_asgi.document import Binary, Context, Document, request_in
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake, PipelineError, UltraError, describe_error, root_cause
@@ -32,11 +35,14 @@ def command(
     ] = None,
     params: Params = None,
     kinds: Kinds = None,
+    env_file: EnvFile = None,
+    log_format: LogFormat = Format.TEXT,
     drain: Annotated[bool, typer.Option("--drain", help="Stop a headless pipeline once nothing is left.")] = False,
     metrics_port: MetricsPort = None,
     show_traceback: Annotated[bool, typer.Option("--traceback", help="Show a failure's traceback.")] = False,
 ) -> None:
     """Run a pipeline once, and print its outputs as JSON lines."""
+    start_log(log_format)
     out = sys.stdout.buffer
     with redirect_stdout(sys.stderr):  # A step's own `print` must not land among the outputs.
         pipeline = load(file, params, kinds)
@@ -51,6 +57,7 @@ def command(
             raise typer.BadParameter(
                 "only for a pipeline that begins with `consume` or another trigger", param_hint=option
             )
+        logging.basicConfig(format="%(levelname)s %(message)s")  # Unless the log has been set up already.
         try:
             inputs = read_inputs(pipeline, input_file)
             with serving(request_in(inputs[0]) if len(inputs) == 1 else None):
@@ -58,9 +65,8 @@ def command(
         except BrokenPipeError:
             raise
         except Exception as error:
-            note(
-                pipeline.secrets.hide("".join(traceback.format_exception(error)) if show_traceback else _summary(error))
-            )
+            text = "".join(traceback.format_exception(error)) if show_traceback else _summary(error)
+            note(pipeline.secrets.hide(text), logging.ERROR)
             raise typer.Exit(1) from None
 
 

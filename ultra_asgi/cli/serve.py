@@ -1,20 +1,28 @@
 """`ultra serve`"""
 
+import math
 import os
 import time
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import typer
 
+from ultra_asgi.cli.environment import EnvFile
 from ultra_asgi.cli.fronts import load_for_front
-from ultra_asgi.cli.loading import Kinds, Params, Paths, note
+from ultra_asgi.cli.loading import Kinds, Params, Paths
+from ultra_asgi.cli.logs import Format, LogFormat, note, start_log, uvicorn_log_config
 from ultra_asgi.cli.metrics import shared_by_children
 from ultra_asgi.cli.site import Site, load_tasks
+from ultra_asgi.cli.stopping import stop_by_deadline
 from ultra_asgi.serving.middleware import UltraMiddleware
 from ultra_asgi.serving.task import UltraTask
+
+MIN_STOP_SECONDS = 5
+MAX_STOP_SECONDS = 24 * 3600
 
 _WORKER_ARGUMENTS = "ULTRA_SERVE_ARGUMENTS"
 
@@ -26,6 +34,8 @@ class _Arguments(msgspec.Struct):
     feed: str | None
     redeliver: bool
     reload: bool
+    log_format: Format
+    stop_timeout: float = 0
 
     def site(self) -> Site:
         paths, began = [Path(each) for each in self.paths], time.time_ns()
@@ -52,51 +62,68 @@ def command(
     reload: Annotated[bool, typer.Option("--reload", help="Swap a pipeline when its files change.")] = False,
     params: Params = None,
     kinds: Kinds = None,
+    env_file: EnvFile = None,
+    log_format: LogFormat = Format.TEXT,
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
     trusted_proxies: Annotated[
         str | None, typer.Option(metavar="IP,...", help="Take the client's address from these proxies' headers.")
     ] = None,
+    stop_timeout: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=MAX_STOP_SECONDS, metavar="SECONDS", help="How long requests may go on after SIGTERM or Ctrl-C."
+        ),
+    ] = None,
     feed: Annotated[str | None, typer.Option(metavar="URL", help="Hand requests to workers, through NATS.")] = None,
     redeliver: Annotated[bool, typer.Option("--redeliver", help="With --feed: let a POST or PATCH repeat.")] = False,
 ) -> None:
-    """Serve each pipeline at /<name>, beside /healthz, /metrics and /openapi.json."""
+    """Serve each pipeline at /<name>, beside /healthz, /readyz, /metrics and /openapi.json."""
     import uvicorn
 
+    from ultra_asgi._runtime.slow_clients import GuardedProtocol
+
+    start_log(log_format)
     if redeliver and feed is None:
         raise typer.BadParameter("it goes with --feed", param_hint="--redeliver")
     if reload and feed is not None:
         raise typer.BadParameter("with --feed the workers run the pipelines; restart those", param_hint="--reload")
-    arguments = _Arguments(list(map(str, paths)), params, kinds, feed, redeliver, reload)
+    arguments = _Arguments(list(map(str, paths)), params, kinds, feed, redeliver, reload, log_format)
     site = arguments.site()
+    if stop_timeout is None:
+        longest = max(task.timeout for task in site.tasks.values())
+        stop_timeout = math.ceil(min(max(longest, MIN_STOP_SECONDS), MAX_STOP_SECONDS))
+    arguments.stop_timeout = stop_timeout
     for path, task in site.tasks.items():
         note(f"{task.name} at http://{f'[{host}]' if ':' in host else host}:{port}{path}")
     if workers > 1:  # Workers are new processes, which load the files again.
         os.environ[_WORKER_ARGUMENTS] = msgspec.json.encode(arguments).decode()
     with shared_by_children() if workers > 1 else nullcontext():
         uvicorn.run(
-            f"{__name__}:{worker_app.__name__}" if workers > 1 else site.app,
-            factory=workers > 1,
+            f"{__name__}:{worker_app.__name__}" if workers > 1 else partial(_app_in_process, site, stop_timeout),
+            factory=True,
             host=host,
             port=port,
             workers=workers,
             lifespan="on",
             interface="asgi3",
+            http=GuardedProtocol,
+            timeout_graceful_shutdown=stop_timeout,
             ws="none",
             server_header=False,
             access_log=access_log,
             proxy_headers=trusted_proxies is not None,
             forwarded_allow_ips=trusted_proxies,
-            log_config=_log_config(),
+            log_config=uvicorn_log_config(log_format),
         )
 
 
+def _app_in_process(site: Site, stop_timeout: float) -> UltraMiddleware:
+    """uvicorn calls this in each process that serves, once it has set its own handlers for signals."""
+    stop_by_deadline(stop_timeout)
+    return site.app
+
+
 def worker_app() -> UltraMiddleware:
-    return msgspec.json.decode(os.environ[_WORKER_ARGUMENTS], type=_Arguments).site().app
-
-
-def _log_config() -> dict[str, Any]:
-    """Add this package's log to uvicorn's."""
-    from uvicorn.config import LOGGING_CONFIG
-
-    ours = {"ultra_asgi": {"handlers": ["default"], "level": "INFO", "propagate": False}}
-    return {**LOGGING_CONFIG, "loggers": {**LOGGING_CONFIG["loggers"], **ours}}
+    arguments = msgspec.json.decode(os.environ[_WORKER_ARGUMENTS], type=_Arguments)
+    start_log(arguments.log_format)
+    return _app_in_process(arguments.site(), arguments.stop_timeout)

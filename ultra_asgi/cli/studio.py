@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
-from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, note
+from ultra_asgi.cli.environment import EnvFile
+from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params
+from ultra_asgi.cli.logs import note
 from ultra_asgi.cli.previewing import Environment, Input, Limit
 from ultra_asgi.definition.files import read_file
 from ultra_asgi.preview.preview import DEFAULT_LIMIT, Preview
@@ -26,6 +28,7 @@ def command(
     limit: Limit = DEFAULT_LIMIT,
     params: Params = None,
     kinds: Kinds = None,
+    env_file: EnvFile = None,
 ) -> None:
     """Open a local page that previews pipelines as they are edited."""
     from ultra_asgi.studio.server import serve

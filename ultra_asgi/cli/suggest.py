@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
-from ultra_asgi.cli.loading import File, Kinds, Params, load, note
+from ultra_asgi.cli.environment import EnvFile
+from ultra_asgi.cli.loading import File, Kinds, Params, load
+from ultra_asgi.cli.logs import note
 from ultra_asgi.cli.previewing import (
     AsJson,
     Environment,
@@ -38,6 +40,7 @@ def command(
     limit: Limit = DEFAULT_LIMIT,
     params: Params = None,
     kinds: Kinds = None,
+    env_file: EnvFile = None,
 ) -> None:
     """Propose a mapper's `map`, from what reaches it and what the step after it declares.
 

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from ultra_asgi.cli.environment import EnvFile
 from ultra_asgi.cli.loading import Kinds, Params
+from ultra_asgi.cli.logs import Format, LogFormat, start_log
 from ultra_asgi.cli.metrics import MetricsPort, serve_metrics, shared_by_children
 from ultra_asgi.cli.site import load_tasks
 from ultra_asgi.definition.files import SUFFIXES
@@ -36,8 +38,11 @@ def command(
     metrics_port: MetricsPort = None,
     params: Params = None,
     kinds: Kinds = None,
+    env_file: EnvFile = None,
+    log_format: LogFormat = Format.TEXT,
 ) -> None:
     """Run the requests that fronts put in a feed. SIGTERM lets those that were taken end."""
+    start_log(log_format)
     address = feed_address(feed)
     if instances is not None and os.name != "posix":
         raise typer.BadParameter("on Windows, start the command once for each instance", param_hint="--instances")
