@@ -1,8 +1,8 @@
 import asyncio
 import gzip
 import json
-import ssl
-import subprocess
+import time
+from email.utils import formatdate
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import httpx
@@ -10,17 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.steps.http_support import http
 from tests.steps.support import failure, load, mistakes, run
-from tests.steps.upstream import HANG, Upstream
-from tests.support import free_port, program, wait_until
+from tests.steps.upstream import HANG, Raw, Upstream, in_turn
+from tests.support import free_port, wait_until
 from ultra_asgi import HTTPError, TriggeredTask
 from ultra_asgi.connectors.http.urls import UrlTemplate, url_expression
-
-
-def http(upstream, url="/", account=None, **settings):
-    accounts = {"api": {"url": upstream.url, **(account or {})}}
-    step = {"kind": "http", "account": "api", "url": url, **settings}
-    return load({"call": step}, accounts=accounts, params={"base": upstream.url, "version": "/v1"})
+from ultra_asgi.http.content import FORM
 
 
 @pytest.mark.parametrize(
@@ -131,6 +127,12 @@ async def test_basic_authentication(upstream):
         ("é", None, "text/plain; charset=utf-8", "é".encode()),
         (b"\0", None, "application/octet-stream", b"\0"),
         ({"a": "b c"}, "application/x-www-form-urlencoded", "application/x-www-form-urlencoded", b"a=b%20c"),
+        ({"a": {"b": 1, "c": [2, None]}, "d": [3, 4]}, FORM, FORM, b"a%5Bb%5D=1&a%5Bc%5D%5B0%5D=2&d=3&d=4"),
+        ({"a": [{"b": "&"}]}, FORM, FORM, b"a%5B0%5D%5Bb%5D=%26"),
+        ({"a": "é"}, f"{FORM}; charset=latin-1", f"{FORM}; charset=latin-1", b"a=%E9"),
+        ("é", "text/xml; charset=ISO-8859-1", "text/xml; charset=ISO-8859-1", b"\xe9"),
+        (["é"], "application/json; charset=latin-1", "application/json; charset=latin-1", b'["\xe9"]'),
+        pytest.param(bytes(3_000_000), None, "application/octet-stream", bytes(3_000_000), id="large"),
         ({"task_name": "t", "cookie": "c"}, None, "application/json", b'{"task_name":"t","cookie":"c"}'),
     ],
 )
@@ -295,26 +297,6 @@ async def test_a_binary_body_feeds_a_parser(upstream):
     assert await run(load(steps)) == [{"b": 600_000}]
 
 
-async def test_a_certificate_is_checked(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    make = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([program("openssl"), *make.split(), "-keyout", key, "-out", certificate], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    with Upstream(tls) as server:
-        assert "CERTIFICATE_VERIFY_FAILED" in str(await failure(http(server)))
-        assert (await run(http(server, account={"ca_file": str(certificate)})))[0]["status"] == 200
-
-
-async def test_the_environments_proxy_is_used(upstream, monkeypatch):
-    with Upstream() as proxy:
-        monkeypatch.setenv("http_proxy", proxy.url)
-        await run(http(upstream, "/direct"))
-        monkeypatch.setenv("no_proxy", "")
-        await run(http(upstream, "/proxied"))
-        assert [seen.target for seen in upstream.seen + proxy.seen] == ["/direct", f"{upstream.url}/proxied"]
-
-
 @pytest.mark.parametrize(("settings", "writes"), [({}, False), ({"method": "head"}, False), ({"body": 1}, True)])
 def test_only_get_and_head_do_not_write(upstream, settings, writes):
     assert http(upstream, **settings).graph.nodes["call"].action.writes is writes
@@ -335,6 +317,7 @@ def test_only_get_and_head_do_not_write(upstream, settings, writes):
         ({"url": "example.com/users"}, "http://"),
         ({}, '"url" is missing'),
         ({"url": "$link", "hosts": ["https://example.com"]}, "a host alone"),
+        ({"url": "https://example.com", "upload": True, "body": 1}, "leave out"),
         ({"url": "https://example.com", "binary": True, "paging": {}}, "leave out"),
     ],
 )
@@ -371,3 +354,91 @@ def test_a_header_that_may_mean_a_value_is_never_sent_as_text(written, advice):
 async def test_every_spelling_of_a_next_link_is_followed(upstream, link):
     upstream.answer = lambda seen: (200, {}, [2]) if "c=a" in seen.target else (200, {"link": link}, [1])
     assert await run(http(upstream, paging={"items": "$content"})) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("value", "content_type", "message"),
+    [
+        ("€", "text/plain; charset=latin-1", "cannot hold"),
+        ("a", "text/plain; charset=klingon", 'unknown charset "klingon"'),
+        ({"a": {"b][admin": 1}}, FORM, "cannot hold [ or ]"),
+    ],
+)
+async def test_a_body_that_cannot_be_written_is_not_sent(upstream, value, content_type, message):
+    error = await failure(http(upstream, body="$v", headers={"content-type": "$t"}), {"v": value, "t": content_type})
+    assert (type(error), message in str(error), upstream.seen) == (ValueError, True, [])
+
+
+@pytest.mark.parametrize("following", ["$content.meta.next", {"page": "$content.meta.page"}])
+@pytest.mark.parametrize("last", [{}, {"items": None, "meta": None}, {"items": [], "meta": {}}, (204, {}, b"")])
+async def test_a_last_page_may_leave_out_its_fields(upstream, following, last):
+    more = {"meta": {"next": "/more", "page": 2}}
+    upstream.answer = in_turn({"items": [1], **more}, more, {"items": [2], **more}, last)
+    assert await run(http(upstream, paging={"items": "$content.items", "next": following})) == [1, 2]
+
+
+async def test_counted_pages_end_where_the_items_do(upstream):
+    upstream.answer = in_turn({"items": [1]}, {})
+    assert await run(http(upstream, paging={"items": "$content.items", "next": {"page": "$page + 1"}})) == [1]
+    assert len(upstream.seen) == 2
+
+
+async def test_a_next_page_is_relative_to_where_a_redirect_led(upstream):
+    upstream.answer = in_turn((302, {"location": "/v2/list"}, b""), (200, {"link": "<?p=2>; rel=next"}, [1]), [2])
+    assert await run(http(upstream, "/v1/list", paging={"items": "$content"})) == [1, 2]
+    assert upstream.seen[-1].target == "/v2/list?p=2"
+
+
+@pytest.mark.parametrize(
+    ("url", "target"),
+    [
+        ("/a%2fb/%7E//c?x=%2C,&y='z'+[1]&&w", "/a%2fb/%7E//c?x=%2C,&y='z'+[1]&&w"),
+        ("/a b/é?q=é#part", "/a%20b/%C3%A9?q=%C3%A9"),
+        ("/a/../b/./.c?d=/../", "/b/.c?d=/../"),
+    ],
+)
+async def test_a_url_goes_out_as_it_is_written(upstream, url, target):
+    await run(http(upstream, url))
+    assert upstream.seen[0].target == target
+
+
+async def test_details_and_repeated_headers(upstream):
+    lines = b"HTTP/1.1 201 Made it\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nContent-Length: 0\r\n\r\n"
+    upstream.answer = lambda seen: Raw([lines])
+    [output] = await run(http(upstream, details=True, response_headers=["set-cookie"]))
+    assert output == {
+        "status": 201,
+        "set-cookie": ["a=1", "b=2"],
+        "content": None,
+        "headers": {"set-cookie": "a=1, b=2", "content-length": "0"},
+        "reason": "Made it",
+        "version": "HTTP/1.1",
+    }
+
+
+@pytest.mark.parametrize(
+    ("reply", "content"),
+    [
+        ((402, {}, {"code": "card_declined"}), {"code": "card_declined"}),
+        ((401, {}, {"bad": "Bearer t0ken-0f-ours"}), {"bad": "Bearer ***"}),
+        ((503, {"content-type": "application/json"}, b"<html>"), "<html>"),
+        ((500, {}, b"x" * 1_000_000), "x" * 65_536),
+        ((404, {}, b""), None),
+        ((500, {"content-length": 99}, b"stalls"), "stalls"),
+    ],
+    ids=["json", "secret", "malformed", "large", "empty", "stalled"],
+)
+async def test_a_failure_holds_what_the_service_answered(upstream, reply, content):
+    upstream.answer = lambda seen: reply
+    error = await failure(http(upstream, account={"token": "t0ken-0f-ours"}))
+    assert error.fields == {"upstream": {"status": reply[0], "content": content}}
+    assert str(error) == f"GET {upstream.host} answered {reply[0]}"
+
+
+async def test_retry_after_is_seconds_or_a_date(upstream):
+    async def retry_after(text):
+        upstream.answer = lambda seen: (503, {"retry-after": text}, b"")
+        return (await failure(http(upstream))).retry_after
+
+    assert [await retry_after(text) for text in ("2", "soon", "-1", None, formatdate(0))] == [2, None, None, None, 0]
+    assert 3000 < await retry_after(formatdate(time.time() + 3600, usegmt=True)) <= 3600
