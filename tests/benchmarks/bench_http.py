@@ -90,10 +90,10 @@ def pipelines(url):
     }
     fan_out = {"start": {"kind": "mapper", "map": {"$query": "$query"}}, **{part: get(part) for part in PARTS}}
     return {
-        "one": lambda: load({"user": get("user")}),
-        "three": lambda: load(fan_out | {"answer": answer}, connections=start + joined),
-        "cached": lambda: load({"user": get("user", cache={"ttl": 60})}),
-        "lookups": lambda: load(lookups),
+        "one": load({"user": get("user")}),
+        "three": load(fan_out | {"answer": answer}, connections=start + joined),
+        "cached": load({"user": get("user", cache={"ttl": 60})}),
+        "lookups": load(lookups),
     }
 
 
@@ -121,7 +121,7 @@ def rows():
     ours, theirs = pipelines(url), by_hand(url)
 
     def apps(job):
-        return {"ours": UltraTask(ours[job]()), "theirs": theirs[job]}
+        return {"ours": UltraTask(ours[job]), "theirs": theirs[job]}
 
     server = f"-m uvicorn {__name__}:service --port {port} --lifespan off --log-level error"
     with running([sys.executable, *server.split()], port):

@@ -185,10 +185,9 @@ async def test_the_other_servers_fault_is_a_502_that_keeps_the_url_private(upstr
     assert "127.0.0.1" not in error.detail
 
 
-async def test_retry_and_fallback_apply_to_the_other_servers_4xx(upstream):
-    upstream.answer = lambda seen: (429, {}, b"")
-    assert await run(http(upstream, retry={"count": 2, "delay": 0}, fallback="none")) == ["none"]
-    assert len(upstream.seen) == 3
+async def test_a_fallback_applies_to_the_other_servers_4xx(upstream):
+    upstream.answer = lambda seen: (404, {}, b"")
+    assert await run(http(upstream, fallback="none")) == ["none"]
 
 
 async def test_a_refused_connection_is_502():

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +56,16 @@ async def test_the_steps_of_an_account_share_one_token(upstream, issuer):
     assert tokens(upstream) == ["access-1"] * 20
     assert issuer.forms() == [{"grant_type": "client_credentials", "scope": "read write", "audience": "crm"}]
     assert b64decode(issuer.seen[0].headers["authorization"].removeprefix("Basic ")) == b"an+id:s3%3Acret"
+
+
+async def test_a_child_pipeline_shares_its_parents_token_and_hides_it(upstream, issuer, tmp_path):
+    accounts = {"api": {"url": upstream.url, **issuer.account(refresh_token="refresh-0")}}
+    call = {"kind": "http", "account": "api"}
+    (tmp_path / "child.json").write_text(json.dumps({"accounts": accounts, "steps": {"call": call}}))
+    steps = {"call": call, "child": {"kind": "pipeline", "file": str(tmp_path / "child.json")}}
+    upstream.answer = in_turn(1, (403, {}, "not for access-1"))
+    error = await failure(load(steps, accounts=accounts))
+    assert (error.fields["upstream"]["content"], len(issuer.seen)) == ("not for ***", 1)
 
 
 async def test_the_secret_can_go_in_the_form(upstream, issuer):

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from tests.steps.http_support import http
-from tests.steps.support import failure, run
+from tests.steps.support import failure, load, run
 from tests.steps.upstream import Upstream, chunked, in_turn
 from tests.support import free_port, running, wait_until
 from ultra_asgi import Binary
@@ -109,6 +109,14 @@ async def test_an_upload_is_sent_once(upstream, reply):
     assert len(upstream.seen) == 1
 
 
+async def test_a_download_that_breaks_off_is_not_uploaded_in_part(upstream):
+    upstream.answer = lambda seen: chunked([b"part", None])
+    get = {"kind": "http", "url": upstream.url, "binary": True}
+    put = {"kind": "http", "url": upstream.url, "method": "PUT", "upload": True, "retry": 2}
+    assert "lost its body" in str(await failure(load({"get": get, "put": put})))
+    assert [seen.method for seen in upstream.seen] == ["GET"]
+
+
 @pytest.fixture(scope="module", params=["uvicorn", "gunicorn"])
 def relay(request, tmp_path_factory):
     """Give a service, and the port of a server whose tasks relay to it."""
@@ -128,9 +136,11 @@ steps = {{"/down": call, "/both": call | {{"upload": True}}}}
 app = UltraMiddleware(None, {{path: UltraTask(Pipeline({{"call": step}})) for path, step in steps.items()}})
 wsgi = app.wsgi
 """)
-        with running([sys.executable, "-m", *commands[request.param].split()], port, cwd=folder):
-            with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as client:
-                yield service, client
+        with (
+            running([sys.executable, "-m", *commands[request.param].split()], port, cwd=folder),
+            httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as client,
+        ):
+            yield service, client
 
 
 @pytest.mark.slow

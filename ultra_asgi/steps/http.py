@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from ultra_asgi.connectors.http.account import HttpAccount
 from ultra_asgi.connectors.http.urls import UrlTemplate, url_expression
@@ -18,7 +18,9 @@ from ultra_asgi.steps.contract.outgoing import calling
 from ultra_asgi.steps.facts import meaning_of_result
 
 if TYPE_CHECKING:
-    from ultra_asgi.connectors.http.client import Client
+    from ultra_asgi._runtime.resources import Resource
+    from ultra_asgi.connectors.http.client import Client, TokenSource
+    from ultra_asgi.connectors.http.tls import Contexts
 
 _BASE_URL = re.compile(r"https?://[^/?#\s]+[^?#\s]*", re.IGNORECASE)
 
@@ -128,14 +130,13 @@ class Http(Step):
 
     def _client(self, account: HttpAccount, setup: Setup) -> "Client":
         from ultra_asgi.connectors.http.client import Client
-        from ultra_asgi.connectors.http.oauth2 import Tokens
         from ultra_asgi.connectors.http.pool import open_pool
         from ultra_asgi.connectors.http.tls import contexts_of
 
         key = (HttpAccount, self.account)
         if key not in setup.shared:
-            tls = contexts_of(account, setup.folder)
-            setup.shared[key] = (tls, account.oauth2 and Tokens(account.oauth2, tls, setup.secrets))
+            tls = contexts_of(account, setup.folder_of(self.account))
+            setup.shared[key] = (tls, self._tokens(account, tls, setup))
         tls, tokens = setup.shared[key]
         limit = self.max_response
         if limit is None:
@@ -153,11 +154,23 @@ class Http(Step):
             allow_status=self.allow_status,
         )
 
+    def _tokens(self, account: HttpAccount, tls: "Contexts", setup: Setup) -> "Resource[TokenSource] | None":
+        if account.oauth2 is None or self.account is None:
+            return None
+        from ultra_asgi.connectors.http.oauth2 import TokenAccount, Tokens, borrow_tokens
+
+        client = (repr(structs.astuple(account.oauth2)), account.ca_file, self._certificate(account, setup))
+        shared = TokenAccount(tokens=Tokens(account.oauth2, tls), client=client)
+        lender = setup.pools.client(self.account, shared, "", setup.folder_of(self.account))
+        return setup.resource(partial(borrow_tokens, lender, setup.secrets))
+
+    def _certificate(self, account: HttpAccount, setup: Setup) -> bytes:
+        return (setup.folder_of(self.account) / account.cert_file).read_bytes() if account.cert_file else b""
+
     def _identity(self, account: HttpAccount, setup: Setup) -> tuple[object, ...]:
         """Give what decides a call's result besides the call: who asks, and what is made of the answer."""
-        certificate = account.cert_file and (setup.folder / account.cert_file).read_bytes()
         reading = (self.format, self.details, self.response_headers, self.allow_status, self.max_response)
-        return account, certificate, reading, self.hosts, self.paging is not None
+        return account, self._certificate(account, setup), reading, self.hosts, self.paging is not None
 
     def _check(self, account: HttpAccount, setup: Setup) -> None:
         if self.binary and (self.paging or self.into):

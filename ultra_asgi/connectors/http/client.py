@@ -48,7 +48,7 @@ class Client:
         limit: int,
         secrets: Secrets,
         tls: Contexts,
-        tokens: TokenSource | None = None,
+        tokens: Resource[TokenSource] | None = None,
         hosts: Iterable[str] = (),
         allow_status: Iterable[int | str] = (),
     ) -> None:
@@ -95,7 +95,7 @@ class Client:
         while True:
             token = None
             if self._tokens and call.is_own and "authorization" not in call.headers:
-                token = await self._token(self._tokens, first, redirects)
+                token = await self._token(await self._tokens.get(), first, redirects)
             sent = call.with_query(self._account_query) if self._account_query and call.is_own else call
             destination = (call.address.origin, self._tls.own if call.is_own else self._tls.others)
             try:
@@ -104,12 +104,14 @@ class Client:
                 )
             except TransportError as error:
                 raise broken(first, error, is_redirected=bool(redirects)) from error
+            except CallError as error:  # It is the upload's source that failed, and what that says is of its own call.
+                raise first.failure(f"lost its body: {error}", error.status) from error
             reply = Reply(first, redirects, response, self._limit)
             status = response.status
             if status < 300:
                 return reply
             if status == 401 and self._tokens and token and may_renew:
-                self._tokens.reject(token)
+                (await self._tokens.get()).reject(token)
                 may_renew = False
                 if not isinstance(call.body, Upload):
                     response.close()

@@ -9,15 +9,20 @@ import os
 import re
 import threading
 from collections import deque
+from collections.abc import AsyncIterator, Hashable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from contextvars import Context
 from math import inf
+from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
+from ultra_asgi._runtime.resources import SharedClient
+from ultra_asgi.connectors.accounts import Account
 from ultra_asgi.connectors.http.account import OAuth2
-from ultra_asgi.connectors.http.client import fetch_json
+from ultra_asgi.connectors.http.client import TokenSource, fetch_json
 from ultra_asgi.connectors.http.tls import Contexts
 from ultra_asgi.errors import CallError
 from ultra_asgi.redaction import Secrets
@@ -54,15 +59,21 @@ _NO_TOKEN = _Token("", -inf, -inf)
 class Tokens:
     """The tokens of one account, which all its steps share."""
 
-    def __init__(self, settings: OAuth2, tls: Contexts, secrets: Secrets) -> None:
+    def __init__(self, settings: OAuth2, tls: Contexts) -> None:
         self._settings = settings
         self._tls = tls
-        self._secrets = secrets
+        self._secrets: WeakSet[Secrets] = WeakSet()
         self._refresh_token = settings.refresh_token
         self._token = _NO_TOKEN
         self._renewal: _Renewal | None = None
         self._lock = threading.Lock()
         self._hidden: deque[set[str]] = deque()
+
+    def add_to(self, secrets: Secrets) -> None:
+        """Keep a pipeline's secrets up to date with these tokens."""
+        with self._lock:
+            self._secrets.add(secrets)
+            secrets.texts = secrets.texts.union(*self._hidden)
 
     async def get(self) -> str:
         while True:
@@ -151,14 +162,37 @@ class Tokens:
         return _Token(text, ends_at - min(60, lifetime / 4), ends_at - min(5, lifetime / 10))
 
     def _hide(self, *tokens: Any) -> None:
-        """Add new tokens to the pipeline's secrets, and take out those of long ago, so that they stay few."""
+        """Add new tokens to the secrets, and take out those of long ago, so that they stay few."""
         new = Secrets()
         for token in tokens:
             if isinstance(token, str) and token != self._settings.refresh_token:
                 new.add(token)
         if not new.texts:
             return
-        self._hidden.append(new.texts)
-        outdated = self._hidden.popleft() if len(self._hidden) > _HIDDEN_RENEWALS else set()
-        # Another thread may be reading the set, so it is replaced and not changed.
-        self._secrets.texts = (self._secrets.texts - outdated).union(*self._hidden)
+        with self._lock:
+            self._hidden.append(new.texts)
+            outdated = self._hidden.popleft() if len(self._hidden) > _HIDDEN_RENEWALS else set()
+            for secrets in self._secrets:
+                # Another thread may be reading the set, so it is replaced and not changed.
+                secrets.texts = (secrets.texts - outdated).union(*self._hidden)
+
+
+class TokenAccount(Account):
+    """Lets the pipelines that are loaded together share an account's tokens, as they share a database's pool."""
+
+    tokens: Tokens
+    client: Hashable
+    """Equal for accounts that are the same client to the same issuer."""
+
+    def identity(self, folder: Path) -> Hashable:
+        return self.client
+
+    def open(self, folder: Path) -> AbstractAsyncContextManager[Tokens]:
+        return nullcontext(self.tokens)
+
+
+@asynccontextmanager
+async def borrow_tokens(lender: SharedClient[Tokens], secrets: Secrets) -> AsyncIterator[TokenSource]:
+    async with lender.borrow() as tokens:
+        tokens.add_to(secrets)
+        yield tokens

@@ -103,16 +103,14 @@ class Pool:
     def _on_end(self, destination: Destination, connection: Connection) -> None:
         self._slots.release()
         self._unread.pop(connection, None)
-        if not connection.is_open:
+        if self._is_closed or not connection.is_open:
+            connection.close()
             return
         if self._idle_count >= self._size:  # Make room at the cost of the host that has the most.
             max(self._idle.values(), key=len).pop(0).close()
             self._idle_count -= 1
-        if self._is_closed:
-            connection.close()
-        else:
-            self._idle.setdefault(destination, []).append(connection)
-            self._idle_count += 1
+        self._idle.setdefault(destination, []).append(connection)
+        self._idle_count += 1
 
     def _take_idle(self, destination: Destination, is_harmless: bool) -> Connection | None:
         idle = self._idle.get(destination)

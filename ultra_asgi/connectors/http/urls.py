@@ -40,6 +40,8 @@ class UrlTemplate:
         self._base = base
         self._parts = parts
         self.is_chosen_by_document = len(self._parts) == 1 and has_hosts and _reads_document(self._parts[0])
+        start = parts[0] if parts else ""
+        self._is_host_fixed = isinstance(start, str) and bool(_PAST_HOST.match(self._absolute(start, is_whole=False)))
 
     def check(self) -> None:
         """Raise what would go wrong with any document. A param may still be given later, so it counts as a host."""
@@ -80,7 +82,9 @@ class UrlTemplate:
                 text += part
                 continue
             value = part.evaluate(document, params)
-            if self.is_chosen_by_document or (not text and not _reads_document(part)):
+            if self._is_host_fixed and _needs_no_escape(value):
+                text += str(value)
+            elif self.is_chosen_by_document or (not text and not _reads_document(part)):
                 text = scalar_text(value, part.source)
             elif _PAST_HOST.match(self._absolute(text, is_whole=False)):
                 pieces = _escaped(part, value, text)
@@ -107,6 +111,11 @@ class UrlTemplate:
 
 def _reads_document(part: str | Expression) -> bool:
     return not isinstance(part, str) and part.reads != frozenset()
+
+
+def _needs_no_escape(value: Any) -> bool:
+    """Most values are plain ids, and `quote` takes ten times as long to find that out."""
+    return type(value) is int or (type(value) is str and value.isascii() and value.isalnum())
 
 
 def scalar_text(value: Any, name: str) -> str:
@@ -174,6 +183,4 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _escape(text: str, codec: str = "utf_8") -> str:
-    if text.isascii() and text.isalnum():  # Most values are, and `quote` takes ten times as long to find that out.
-        return text
-    return quote(text, safe="", encoding=codec)
+    return text if _needs_no_escape(text) else quote(text, safe="", encoding=codec)

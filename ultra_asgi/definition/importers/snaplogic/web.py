@@ -41,7 +41,7 @@ def http_client(settings: SnapSettings) -> Parts:
     body = _body(settings.group("httpEntity"), headers)
     allowed: list[int | str] = [] if redirects.flag("followRedirection", default=True) else [*_REDIRECTS]
     allowed += [] if output.flag("errorRespToErrorview", default=True) else ["4xx", "5xx"]
-    # Our retry follows any failure, so it stands only for a condition that includes the server's errors.
+    # Our retry follows a 5xx too, so it stands only for a condition that includes the server's errors.
     again = retry(retries.number("maxRetry"), retries.number("retryInterval", 3))
     is_retried = re.search(r"5xx|all", retries.text("retryCondition"), re.IGNORECASE)
     own = step(
@@ -86,27 +86,17 @@ def _with_output(settings: SnapSettings, own: StepData, format_: str | None, doc
     own |= step("http", account=next(iter(accounts), None))
     if snap.gives_binary:
         return Parts({"": own | {"binary": True}}, accounts=accounts)
-    routes_errors = snap.error_behavior == "continue"
-    own |= step("http", format=format_, details=True, into=(bool(snap.inputs) or routes_errors) and _KEPT)
+    own |= step("http", format=format_, details=True, into=bool(snap.inputs) and _KEPT)
     at = f"{_KEPT}." if "into" in own else "$"
     status = {"protoVersion": f"{at}version", "statusCode": f"{at}status", "reasonPhrase": f"{at}reason"}
     fields = {"$statusLine": status, "$entity": f"{at}content", "$headers": f"{at}headers"}
     original = {"$original": "$"} if snap.inputs else {}
-    steps = _with_error_body(own) if routes_errors else {"": own}
+    steps = {"": own}
     steps["response"] = step("mapper", map=fields | original, drop=original and f"$original.{_KEPT[1:]}")
     if documents:
         steps["entities"] = step("generate", expression=documents)
-    error_fields = {"$error_entity": f"$original?.{_KEPT[1:]}?.content ?? null"}
+    error_fields = {"$error_entity": "$upstream?.content ?? null"}
     return Parts(steps, error_fields=error_fields, scratch=(_KEPT,), accounts=accounts)
-
-
-def _with_error_body(own: StepData) -> dict[str, StepData]:
-    """Fail in a later step, so that the error view gets what the server answered. Retries and pages cannot wait."""
-    allowed = own.get("allow_status", [])
-    if own.keys() & {"retry", "paging"} or "4xx" in allowed:
-        return {"": own}
-    check = step("fail", when=f"{_KEPT}.status >= 400", status=502, message=f"'the server answered ' + {_KEPT}.status")
-    return {"": own | {"allow_status": [*allowed, "4xx", "5xx"]}, "status": check}
 
 
 def _url(settings: SnapSettings, name: str) -> str:
