@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -11,9 +12,19 @@ from ultra_asgi._runtime.collector import is_deeper_than, without_collecting
 from ultra_asgi.errors import HTTPError
 
 MAX_DEPTH = 256
+MAX_ZEROS = 400  # Enough for every float. Without a limit, the text 1e999999999 would take a gigabyte.
 _PAUSE_COLLECTOR_ABOVE = 1 << 16
 _HALF_A_PAIR = re.compile(rb'\\u[dD][89abAB][0-9a-fA-F]{2}[^\\]{0,4}"[^"]{0,4}\Z')
 TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep"
+
+
+def decimal_text(number: Decimal) -> str:
+    """Write a decimal in plain digits, with its trailing zeros. One that needs too many zeros keeps its exponent."""
+    if not number:
+        number = number.copy_abs()  # There is no negative zero.
+    if not -MAX_ZEROS <= number.adjusted() <= MAX_ZEROS:
+        return Decimal.__str__(number).upper()
+    return Decimal.__format__(number, "f")
 
 
 def _to_builtin(value: Any) -> Any:
@@ -23,13 +34,15 @@ def _to_builtin(value: Any) -> Any:
         return dict(value)
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, Decimal):
+        return decimal_text(value)
     for number in (int, float):
         if isinstance(value, number):
             return number(value)
     raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_to_builtin)
+_encoder = msgspec.json.Encoder(enc_hook=_to_builtin, decimal_format=decimal_text)
 _decode = msgspec.json.Decoder().decode
 encode = _encoder.encode
 encode_lines = _encoder.encode_lines

@@ -53,7 +53,7 @@ def value(source, document=DOCUMENT, **options):
         ("['1'].map(n => [n * 2, n])", [[2, "1"]]),
         ("5 / {} + ''", "NaN"),
         ("[Date.parse(1000) + 500, null?.a, true?.[0]]", [1500, None, None]),
-        ("[$odd.tuple.map(n => n), $odd.decimal * 2, $odd.mapping.keys()]", [[1, 2], 5, ["a"]]),
+        ("[$odd.tuple.map(n => n), $odd.decimal * 2, $odd.mapping.keys()]", [[1, 2], Decimal("5.00"), ["a"]]),
         ("[$odd.decimal.toFixed(2), $odd.day.getDate(), `${$odd.day}`]", ["2.50", 2, "2024-01-02"]),
         ("$day.plusYears(1)", datetime(2025, 2, 28, 21, 30, tzinfo=UTC)),
         ("Date.parse($day).plusHours(1) - Date.parse($day)", 3_600_000),

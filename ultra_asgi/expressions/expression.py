@@ -4,10 +4,12 @@ The generated code checks nothing that it can leave to Python. When it fails, th
 was running and what it was reading.
 
 The code first written guesses that the operands of arithmetic are numbers, and raises where one is not. An expression
-has no effects, so it is then run again, by code that checks and converts them.
+has no effects, so it is then run again, by code that checks and converts them. Where that meets a decimal, it gives
+way in turn to exact code, so that other data pays nothing for decimals.
 """
 
 from collections.abc import Callable, Mapping
+from decimal import DecimalException
 from functools import cached_property
 from threading import Lock
 from traceback import walk_tb
@@ -17,20 +19,30 @@ from ultra_asgi.document import NOTHING
 from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.expressions import syntax as s
 from ultra_asgi.expressions.compiler.nodes import emit
-from ultra_asgi.expressions.compiler.writer import BUILTINS, CodeWriter, MemberRead
-from ultra_asgi.expressions.limits import MAX_NESTING, ExpressionError
+from ultra_asgi.expressions.compiler.writer import BUILTINS, Care, CodeWriter, MemberRead
+from ultra_asgi.expressions.limits import MAX_NESTING, ExpressionError, MissingField
 from ultra_asgi.expressions.paths import explain_missing, extend_text, step_text
+from ultra_asgi.expressions.sums import added_to_numbers
 from ultra_asgi.settings.conversion import Compiled
 
 Evaluator = Callable[..., Any]
 
 _HEAD_LINES = 3
-_EXPLAIN = ["    except Exception as error:", "        failure = explain(error)", "    raise failure"]
-_RETRY = ["    except Exception:", "        pass", "    return retry(document, params)"]
+_EXPLAIN = [
+    "    except MetDecimal:",
+    "        failure = None",
+    "    except Exception as error:",
+    "        failure = explain(error)",
+    "    if failure is None:",
+    f"        return retry(document, params, {Care.EXACT:d})",
+    "    raise failure",
+]
+_RETRY = ["    except Exception:", "        pass", f"    return retry(document, params, {Care.CHECKING:d})"]
 _writing = Lock()
 _CAUSES = {
     TimeoutError: "a regular expression took longer than its limit",
     OverflowError: "a number or a date is too large",
+    DecimalException: "a decimal is too large",
     RecursionError: "a value is nested too deeply",
     UnicodeError: "the text does not fit its encoding",
 }
@@ -49,7 +61,10 @@ class Expression(Compiled):
         self.tree = source if isinstance(source, s.Term) else _read(source, "", 0, mistakes)
         self._namespace: dict[str, Any] = {"__builtins__": BUILTINS, "no_params": NOTHING}
         self._namespace |= {"explain": self._explain, "retry": self._retry}
-        self._code = code = self._write(may_guess=True)
+        self._code = code = self._write(Care.GUESSING)
+        self._care = Care.GUESSING
+        self._retries: dict[Care, Evaluator] = {}
+        self._writers: dict[str, CodeWriter] = {}  # By the file name that tracebacks give their code.
         mistakes += dict.fromkeys(_mistake(written.text, written.where, error) for written, error in code.mistakes)
         if mistakes:
             raise DefinitionError(*mistakes)
@@ -87,6 +102,14 @@ class Expression(Compiled):
                 return True
         return False
 
+    def param_mistakes(self, params: Mapping[str, Any]) -> list[str]:
+        """Give a mistake for each param that a number is added to, where its value is text that spells a number."""
+        return [
+            f'the param _{name} is text, so adding a number would join the two, as "5" + 1 gives "51"; '
+            f"write Number(_{name}) to add, or a template such as `${{_{name}}}1` to join"
+            for name in sorted(added_to_numbers(self.tree, params))
+        ]
+
     def parts(self) -> "list[str | Expression]":
         """Split a template or a run of `+` into the author's own text and the values between."""
         written = self.tree
@@ -104,8 +127,8 @@ class Expression(Compiled):
                 parts.append(node.value)
         return parts
 
-    def _write(self, may_guess: bool) -> CodeWriter:
-        out = CodeWriter(emit, self.null_safe, self._namespace, may_guess)
+    def _write(self, care: Care) -> CodeWriter:
+        out = CodeWriter(emit, self.null_safe, self._namespace, care)
         try:
             value = out.value(self.tree)
             out.line(f"return {out.kept(value)}")
@@ -115,28 +138,29 @@ class Expression(Compiled):
         return out
 
     def _define(self, out: CodeWriter) -> Evaluator:
-        self._sites = out.sites
+        filename = f"<{out.care.name.lower()} expression>"
+        self._writers[filename] = out
         defined: dict[str, Evaluator] = {}
-        exec(compile(_source(out), "<expression>", "exec"), self._namespace, defined)
+        exec(compile(_source(out), filename, "exec"), self._namespace, defined)
         return defined["evaluate"]
 
-    def _retry(self, document: Any, params: Any) -> Any:
+    def _retry(self, document: Any, params: Any, level: int) -> Any:
+        care = Care(level)
         with _writing:
-            checked = self._checked
-        result = checked(document, params)
-        # The guess was wrong, as it will be for every row of a CSV file, so callers get the checked code from now on.
-        self.evaluate.__code__ = checked.__code__
+            if care not in self._retries:
+                self._retries[care] = self._define(self._write(care))
+        result = self._retries[care](document, params)
+        # The quicker code gave up, as it will for every row of a CSV file or a table, so callers get this from now on.
+        if care > self._care:
+            self._care = care
+            self.evaluate.__code__ = self._retries[care].__code__
         return result
-
-    @cached_property
-    def _checked(self) -> Evaluator:
-        return self._define(self._write(may_guess=False))
 
     def _explain(self, error: Exception) -> ExpressionError:
         """Make the error to raise in place of `error`, with no link to it, since its message may hold a value."""
         ours = [(frame, line) for frame, line in walk_tb(error.__traceback__) if frame.f_globals is self._namespace]
         frame, line = ours[-1]
-        written, read = self._sites[line - _HEAD_LINES - 1]
+        written, read = self._writers[frame.f_code.co_filename].sites[line - _HEAD_LINES - 1]
         if isinstance(error, ExpressionError | DefinitionError):
             cause = str(error)
         elif read is not None:
@@ -144,7 +168,10 @@ class Expression(Compiled):
         else:
             fallback = f"a function was given a value that it cannot take ({type(error).__name__})"
             cause = next((text for kind, text in _CAUSES.items() if isinstance(error, kind)), fallback)
-        return ExpressionError(f"{cause} (in {s.excerpt(written.text)})" if written.text else cause)
+        message = f"{cause} (in {s.excerpt(written.text)})" if written.text else cause
+        if read is not None and read.container == "document" and isinstance(read.key, str):
+            return MissingField(message, read.key, frame.f_locals["document"])
+        return ExpressionError(message)
 
 
 def _is_text(node: s.Term) -> bool:

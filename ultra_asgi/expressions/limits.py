@@ -12,12 +12,24 @@ UNCOUNTED_LENGTH = 256
 MAX_RANGE = 1_000_000
 MAX_WIDTH = 10_000
 MAX_INTEGER_BITS = 14_000  # Just under the 4,300 digits that Python converts to text.
+MAX_DECIMAL_DIGITS = 1000
+MAX_DECIMAL_EXPONENT = 9999
+DECIMAL_DIGITS = 28  # For a result that has no end, such as a third.
 MAX_PATTERN = 4096
 MAX_REPEATS = 10_000
 
 
 class ExpressionError(UltraError):
     """An expression failed on a document. The message shows paths and field names, never values."""
+
+
+class MissingField(ExpressionError):
+    """The `document` itself, rather than a value inside it, has no `field`."""
+
+    def __init__(self, message: str, field: str = "", document: Any = None) -> None:
+        super().__init__(message)
+        self.field = field
+        self.document = document
 
 
 def check_length(length: float, limit: int = MAX_LENGTH) -> None:

@@ -2,28 +2,32 @@
 
 from collections.abc import Callable, Mapping
 from datetime import date
+from decimal import Decimal
 from math import copysign, fmod, inf, isinf, nan
+from operator import add as plus
+from operator import mul, sub
 from typing import Any, TypeVar
 
+from ultra_asgi.expressions import decimals
 from ultra_asgi.expressions.date_formats import parse_date
 from ultra_asgi.expressions.limits import MAX_LENGTH, ExpressionError, check_bits, check_length
 from ultra_asgi.expressions.regexes import Regex
-from ultra_asgi.expressions.values import plain, tidy, to_number, to_text, type_name
+from ultra_asgi.expressions.values import plain, tidy, to_number, to_operand, to_text, type_name
 from ultra_asgi.redaction import CREDENTIALS, without_credentials
 
 T = TypeVar("T")
 
 ABSENT: Any = object()
-_TYPEOF = {str: "string", bool: "boolean", int: "number", float: "number"}
-_NUMERIC = (int, float, type(None), date)
-_PRIMITIVE = (str, int, float, date, bytes)
+_TYPEOF = {str: "string", bool: "boolean", int: "number", float: "number", Decimal: "number"}
+_NUMERIC = (int, float, type(None), date, Decimal)
+_PRIMITIVE = (str, int, float, date, bytes, Decimal)
 
 
 def add(left: Any, right: Any) -> Any:
     if type(left) is not str or type(right) is not str:
         left, right = plain(left), plain(right)
         if isinstance(left, _NUMERIC) and isinstance(right, _NUMERIC):
-            return to_number(left) + to_number(right)
+            return calculate(to_operand(left), "+", to_operand(right))
         left, right = to_text(left), to_text(right)
     if len(left) + len(right) > MAX_LENGTH:
         check_length(inf)
@@ -32,6 +36,8 @@ def add(left: Any, right: Any) -> Any:
 
 def divide(left: Any, right: Any) -> Any:
     if not right:
+        if type(left) is Decimal or type(right) is Decimal:  # The thread's context may have rounded it to zero.
+            raise decimals.MetDecimal
         return ((left > 0) - (left < 0)) * inf  # For 0 and NaN this is 0 * inf, which is NaN.
     left, right = tidy(left), tidy(right)
     return left // right if type(left) is type(right) is int and not left % right else left / right
@@ -58,6 +64,32 @@ def power(base: Any, exponent: Any) -> Any:
         return copysign(inf, base) if exponent % 2 == 1 else inf
 
 
+_Operation = Callable[[Any, Any], Any]
+_OPERATIONS: dict[str, tuple[_Operation, _Operation]] = {
+    "+": (plus, decimals.WIDE.add),
+    "-": (sub, decimals.WIDE.subtract),
+    "*": (lambda left, right: bounded(mul(left, right)), decimals.WIDE.multiply),
+    "/": (divide, decimals.divide),
+    "%": (remainder, decimals.remainder),
+    "**": (power, decimals.power),
+}
+
+
+def calculate(left: Any, operator: str, right: Any) -> Any:
+    """Apply an operator to two numbers. If either is a decimal, so is the result."""
+    usual, exact = _OPERATIONS[operator]
+    if type(left) is not Decimal and type(right) is not Decimal:
+        return usual(left, right)
+    if operator == "%" and type(right) is float and isinf(right):
+        return left
+    left, right = decimals.alike(left, right)
+    return exact(left, right) if type(left) is Decimal else usual(left, right)
+
+
+def negate(number: Any) -> Any:
+    return number.copy_negate() if type(number) is Decimal else -number
+
+
 def bounded(value: T) -> T:
     """Refuse a value that has grown past the limits, as one that feeds back into itself can."""
     if isinstance(value, int):
@@ -74,7 +106,19 @@ def comparable(left: Any, right: Any) -> tuple[Any, Any]:
         return to_text(left), to_text(right)
     if isinstance(left, date) or isinstance(right, date):
         return _moment(left), _moment(right)
+    if type(left) is Decimal or type(right) is Decimal:
+        return decimals.alike(_beside_decimal(left), _beside_decimal(right))
     return to_number(left), to_number(right)
+
+
+def _beside_decimal(value: Any) -> Any:
+    """Read text with all its digits, since text is what a decimal becomes in JSON."""
+    if type(value) is str:
+        try:
+            return decimals.from_text(value.strip())
+        except ExpressionError:
+            pass
+    return to_operand(value)
 
 
 def _moment(value: Any) -> Any:
@@ -84,10 +128,12 @@ def _moment(value: Any) -> Any:
 
 def strict_equal(left: Any, right: Any) -> bool:
     if left is right:
-        return bool(type(left) is not float or left == left)
+        return bool(type(left) not in (float, Decimal) or left == left)
     left, right = plain(left), plain(right)
     if isinstance(left, date) and isinstance(right, date):
         return bool(to_number(left) == to_number(right))
+    if (type(left) is Decimal and type(right) is float) or (type(left) is float and type(right) is Decimal):
+        left, right = decimals.alike(left, right)
     return isinstance(left, _PRIMITIVE) and (type(left) is bool) == (type(right) is bool) and left == right
 
 

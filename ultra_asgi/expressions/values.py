@@ -9,8 +9,10 @@ from math import inf, nan, trunc
 from typing import Any
 from uuid import UUID
 
+from ultra_asgi.expressions import decimals
 from ultra_asgi.expressions.limits import MAX_LENGTH, check_length
 from ultra_asgi.expressions.regexes import Regex
+from ultra_asgi.jsonio import decimal_text
 
 SAFE = 9007199254740992.0
 ASCII_SPACE = " \t\n\r\v\f"
@@ -25,18 +27,18 @@ _TO_PLAIN: dict[Any, Callable[[Any], Any]] = {
     str: str.__str__,
     int: int,
     float: float,
-    Decimal: lambda value: number_from_text(str(value)),
+    Decimal: lambda value: Decimal(value) if value.is_finite() else nan if value.is_nan() else float(value),
     UUID: str,
     (list, tuple): list,
     Mapping: dict,
     (bytearray, memoryview): bytes,
 }
 _TYPE_NAMES = {type(None): "null", bool: "a boolean", int: "a number", float: "a number", str: "text", bytes: "bytes"}
-_TYPE_NAMES |= {list: "an array", dict: "an object", Regex: "a regular expression"}
+_TYPE_NAMES |= {list: "an array", dict: "an object", Decimal: "a number", Regex: "a regular expression"}
 
 
 def plain(value: Any) -> Any:
-    """Give the built-in value that stands for what a Python step or a database gave, such as a tuple or a Decimal."""
+    """Give the built-in value that stands for what a Python step or a database gave, such as a tuple or a UUID."""
     if type(value) not in _PLAIN_TYPES:
         for kind, convert in _TO_PLAIN.items():
             if isinstance(value, kind):
@@ -73,11 +75,27 @@ def to_number(value: Any) -> Any:
             return int(value or 0)
         case int() | float():
             return value
+        case Decimal():
+            return number_from_text(str(value))
         case date():
             return (aware(value) - EPOCH) // timedelta(milliseconds=1)
         case dict():
             return nan
     return number_from_text(to_text(value))
+
+
+def to_operand(value: Any) -> Any:
+    """Give the number that arithmetic takes `value` for. Unlike `to_number`, it keeps a decimal."""
+    if isinstance(value, Decimal):
+        return value if type(value) is Decimal and value.is_finite() else plain(value)
+    return to_number(value)
+
+
+def to_inexact(value: Any) -> Any:
+    """Give the same for generated code that cannot take a decimal."""
+    if isinstance(value, Decimal):
+        raise decimals.MetDecimal
+    return to_number(value)
 
 
 def with_common_numbers(read: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -129,6 +147,8 @@ def to_text(value: Any) -> str:
             return "true" if value else "false"
         case int() | float():
             return to_text(value)
+        case Decimal():
+            return decimal_text(value)
         case list():
             return join(value, ",")
         case bytes():
@@ -179,6 +199,8 @@ def sort_key(value: Any) -> tuple[int, Any]:
             return 1, value
         case int() | float():
             return (2, value) if value == value else (0, 0)
+        case Decimal():
+            return 2, decimals.as_key(value)
         case date():
             return 4, aware(value)
         case list():

@@ -15,6 +15,7 @@ from msgspec import Meta
 from ultra_asgi.document import Document
 from ultra_asgi.document.streams import Gatherer
 from ultra_asgi.expressions import to_text, type_name
+from ultra_asgi.jsonio import decimal_text
 from ultra_asgi.redaction import CREDENTIALS, to_json, without_credentials
 from ultra_asgi.settings.conversion import Settings
 
@@ -48,6 +49,13 @@ class CsvStyle(Settings):
     bom: Annotated[bool, Meta(description="Begin with a byte-order mark, by which Excel knows UTF-8.")] = False
     formulas: Annotated[bool, Meta(description="Leave formulas as they are. Only for text that you trust.")] = False
     write_empty: WriteEmpty = True
+
+
+class _PlainDecimal(Decimal):
+    """The csv module writes a cell's `str`, and leaves the quotes off only what is a number."""
+
+    def __str__(self) -> str:
+        return decimal_text(self)
 
 
 class CsvWriter(Gatherer):
@@ -96,8 +104,10 @@ class CsvWriter(Gatherer):
         if isinstance(value, str):
             is_formula = _FORMULA.match(value) and not _NUMBER.fullmatch(value)
             return f"'{value}" if is_formula and not self._style.formulas else value
-        if value is None or type(value) is int or isinstance(value, Decimal):
+        if value is None or type(value) is int:
             return value
+        if isinstance(value, Decimal):
+            return _PlainDecimal(value)
         if isinstance(value, float):
             if not math.isfinite(value):
                 return None

@@ -1,9 +1,11 @@
 """Code for the operators that take two values."""
 
+from decimal import Decimal
+
 from ultra_asgi.errors import suggest
 from ultra_asgi.expressions import operators
 from ultra_asgi.expressions import syntax as s
-from ultra_asgi.expressions.compiler.writer import CodeWriter, Value, is_number
+from ultra_asgi.expressions.compiler.writer import Care, CodeWriter, Value, is_number
 from ultra_asgi.expressions.operators import ABSENT, INSTANCE_TESTS
 
 _REFUSE_MIXED = frozenset({"+", "-", "<", "<=", ">", ">="})
@@ -20,13 +22,13 @@ def binary(out: CodeWriter, node: s.Operation) -> Value:
             out.reads.add(name)
             return _apply(out, out.constant(name), "in", Value("document"))
     if node.operators[0] in "+-":
-        return add_up(out, [out.value(operand) for operand in node.operands], node.operators)
-    left = out.value(node.operands[0])
+        return add_up(out, [out.operand(operand) for operand in node.operands], node.operators)
+    left = out.operand(node.operands[0])
     for operator, right in zip(node.operators, node.operands[1:], strict=True):
         if operator == "instanceof":
-            left = _instance(out, left, right)
+            left = _instance(out, out.proved(left), right)
         else:
-            left = _apply(out, left, operator, out.value(right))
+            left = _apply(out, left, operator, out.operand(right))
     return left
 
 
@@ -36,7 +38,7 @@ def add_up(out: CodeWriter, values: list[Value], signs: list[str]) -> Value:
     last_minus = max((at for at, sign in enumerate(signs) if sign == "-"), default=-1)
     for at, (sign, right) in enumerate(zip(signs, values[1:], strict=True)):
         if at > last_minus and str in (left.kind, right.kind):
-            return concatenate(out, [left, *values[at + 1 :]])
+            return concatenate(out, [out.proved(each) for each in (left, *values[at + 1 :])])
         left = _apply(out, left, sign, right)
     return left
 
@@ -54,11 +56,15 @@ def _instance(out: CodeWriter, value: Value, kind: s.Term) -> Value:
 
 
 def _apply(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
-    if operator in _REFUSE_MIXED and out.guesses(left, right):
+    refuses_mixed = operator in _REFUSE_MIXED or (operator == "%" and right.kind is int)
+    if refuses_mixed and out.guesses(left, right):
         # Beside a number, Python itself raises for anything but another.
         left = left if right.is_number else out.as_number(left)
-        left, right = (each if each.is_number else Value(each.code, float, True) for each in (left, right))
-    if operator == "+" and not (left.is_number and right.is_number):
+        left, right = _taken_for_number(left, operator, right), _taken_for_number(right, operator, left)
+    if operator in ("+", "-", "*", "/", "%", "**") and (operator != "+" or (left.is_number and right.is_number)):
+        return _compute(out, out.as_number(left), operator, out.as_number(right))
+    left, right = out.proved(left), out.proved(right)
+    if operator == "+":
         guard = " and ".join(is_number(each) for each in (left, right) if not each.is_number)
         slow = out.counting(f"{out.helper(operators.add)}({left}, {right})")
         return out.assign(f"{left} + {right} if {guard} else {slow}", None, True)
@@ -68,12 +74,33 @@ def _apply(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
     if operator[0] in "=!":
         test = _equality(out, left, right, is_strict=len(operator) == 3)
         return out.assign(test if operator[0] == "=" else f"not ({test})", bool)
-    if operator[0] in "<>":
-        return _order(out, left, operator, right)
-    return _compute(out, out.as_number(left), operator, out.as_number(right))
+    return _order(out, left, operator, right)
+
+
+def _taken_for_number(value: Value, operator: str, other: Value) -> Value:
+    if value.is_number:
+        return value
+    # Python compares a decimal rightly with an int, and with a float that is exactly what its text says.
+    is_exact = other.kind is int or (type(other.constant) is float and _is_its_text(other.constant))
+    return Value(value.code, float, True, is_unproved=not (operator[0] in "<>" and is_exact))
+
+
+def _is_its_text(number: float) -> bool:
+    return Decimal.from_float(number) == Decimal(repr(number))
 
 
 def _compute(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
+    if not (left.is_number and right.is_number):
+        return out.assign(f"{out.helper(operators.calculate)}({left}, {operator!r}, {right})", None, True)
+    if operator in ("**", "%"):  # Their helpers would make a float of a decimal.
+        left, right = out.proved(left), out.proved(right)
+    # Python refuses a decimal beside a float, and a quotient is asked at once whether it `is_integer`.
+    is_refused = operator == "/" or float in (type(left.constant), type(right.constant))
+    is_unproved = (left.is_unproved or right.is_unproved) and not is_refused
+    return _compute_inexactly(out, left, operator, right)._replace(is_unproved=is_unproved)
+
+
+def _compute_inexactly(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
     is_positive = right.constant is not ABSENT and right.constant > 0
     if operator == "**":
         code = f"{out.helper(operators.power)}({left}, {right})"
@@ -117,8 +144,8 @@ def _equality(out: CodeWriter, left: Value, right: Value, is_strict: bool) -> st
 
 
 def _order(out: CodeWriter, left: Value, operator: str, right: Value) -> Value:
-    if left.is_number or right.is_number:
-        left, right = out.as_number(left), out.as_number(right)
+    if (left.is_number and right.is_number) or ((left.is_number or right.is_number) and out.care is not Care.EXACT):
+        left, right = out.proved(out.as_number(left)), out.proved(out.as_number(right))
     elif not (left.kind is right.kind is str):
         guard = f"{is_number(left)} and {is_number(right)} or type({left}) is str and type({right}) is str"
         given, left, right = (left, right), out.assign(left.code), out.assign(right.code)

@@ -131,8 +131,12 @@ def _callback(out: CodeWriter, node: s.Term) -> Value:
 def _invoke(out: CodeWriter, entry: Builtin, name: str, target: list[Value], values: list[Value] | Value) -> Value:
     if isinstance(values, Value):
         code = f"{out.bind(entry.apply)}({', '.join(map(str, [out.bind(name), values, *target]))})"
+        if entry.exact:
+            return out.assign(code, None, True)
     else:
-        given = target + [_convert(out, value, entry.annotation(at)) for at, value in enumerate(values)]
+        given = target + [_convert(out, value, entry, at) for at, value in enumerate(values)]
+        if entry.exact and not all(value.is_number for value in given):
+            return out.assign(f"{out.bind(entry.calculate)}({', '.join(map(str, given))})", None, True)
         code = entry.fast.get(len(values)) or "{call}(" + ", ".join(map(str, given)) + ")"
         code = code.format(*given, call=out.helper(entry.call))
     kind = entry.gives
@@ -141,9 +145,15 @@ def _invoke(out: CodeWriter, entry: Builtin, name: str, target: list[Value], val
     return out.counted(result) if can_grow else result
 
 
-def _convert(out: CodeWriter, value: Value, annotation: Any) -> Value:
-    if annotation in (str, float):
-        return out.as_text(value) if annotation is str else out.as_number(value)
+def _convert(out: CodeWriter, value: Value, entry: Builtin, position: int) -> Value:
+    annotation = entry.annotation(position)
+    if annotation is str:
+        return out.as_text(value)
+    if annotation is float:
+        number = out.proved(out.as_number(value, keeps_decimal=bool(entry.exact)))
+        if entry.refuses_decimals:
+            out.drop_proof(number)
+        return number
     if annotation not in CONVERSIONS:
         return out.kept(value)
     if value.constant is not ABSENT:
@@ -189,9 +199,9 @@ def _loop(out: CodeWriter, target: Value, name: str, arguments: list[Any]) -> Va
         items = out.assign(f"{target} if type({target}) is list else {out.helper(_items)}({target}, {out.bind(name)})")
     if name == "reduce" and len(arguments) == 1:
         first = out.assign(f"{items}[0] if {items} else {out.helper(refuse_empty)}()")
-        return _reduce(out, out.assign(f"{items}[1:]"), arguments[0], first)
+        return out.proved(_reduce(out, out.assign(f"{items}[1:]"), arguments[0], first))
     if name == "reduce":
-        return _reduce(out, items, arguments[0], out.kept(out.value(arguments[1])))
+        return out.proved(_reduce(out, items, arguments[0], out.kept(out.value(arguments[1]))))
     result = _visit(out, items, name, arguments[0])
     if name == "filter" and target.kind is not list:
         out.line(f"if type({target}) is not list: {result} = {out.helper(_with_names)}({target}, {result})")
@@ -231,7 +241,7 @@ def _reduce(out: CodeWriter, items: Value, arrow: s.Arrow, first: Value) -> Valu
             case s.Operation([s.Name(name), *terms], ["+" | "-", *_] as signs) if out.scope.get(name) is total:
                 used = {each.name for level in s.levels(s.Array(terms)) for each in level if isinstance(each, s.Name)}
                 if name not in used:
-                    return _accumulate(out, total, first, [out.value(term) for term in terms], signs)
+                    return _accumulate(out, total, first, [out.operand(term) for term in terms], signs)
         out.line(f"{total} = {out.helper(bounded)}({out.kept(out.value(arrow.body))})")
     return total
 
@@ -239,10 +249,11 @@ def _reduce(out: CodeWriter, items: Value, arrow: s.Arrow, first: Value) -> Valu
 def _accumulate(out: CodeWriter, total: Value, first: Value, terms: list[Value], signs: list[str]) -> Value:
     """Add to a total whose type the first value and the terms may settle."""
     if first.kind is str and "-" not in signs:
-        out.line(f"{total} += {concatenate(out, terms)}")  # In place, where `+` would copy all the text each time.
+        out.line(f"{total} += {concatenate(out, list(map(out.proved, terms)))}")  # In place: `+` would copy it all.
         out.line(f"if len({total}) > {MAX_LENGTH}: {out.helper(bounded)}({total})")
         return Value(total.code, str)
     stays_number = first.is_number and (out.guesses(*terms) or all(term.is_number for term in terms))
     total = Value(total.code, float if stays_number else None, True)
-    out.line(f"{total} = {out.used_once(add_up(out, [total, *terms], signs))}")
-    return total
+    added = add_up(out, [total, *terms], signs)
+    out.line(f"{total} = {out.used_once(added)}")
+    return total._replace(is_unproved=added.is_unproved)  # A decimal stays in the total until the loop ends.

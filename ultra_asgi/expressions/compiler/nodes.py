@@ -9,7 +9,7 @@ from ultra_asgi.expressions.compiler import arithmetic
 from ultra_asgi.expressions.compiler.calls import call_function, call_method
 from ultra_asgi.expressions.compiler.writer import CodeWriter, MemberRead, Value, either
 from ultra_asgi.expressions.library.table import CONSTANTS, FUNCTIONS
-from ultra_asgi.expressions.operators import ABSENT, bounded, find, member, spread_fields, spread_items, type_of
+from ultra_asgi.expressions.operators import ABSENT, bounded, find, member, negate, spread_fields, spread_items, type_of
 
 _NESTED_TESTS = 16
 _GLOBALS = {name.partition(".")[0] for name in (*FUNCTIONS, *CONSTANTS)}
@@ -24,7 +24,7 @@ def emit(out: CodeWriter, node: s.Term) -> Value:
 
 def _written(out: CodeWriter, node: s.Written) -> Value:
     outer, out.written = out.written, node
-    value = out.value(node.body)
+    value = out.operand(node.body)
     out.written = outer
     return value
 
@@ -42,11 +42,14 @@ def _optional(out: CodeWriter, node: s.Term, default: Any = None) -> Value:
 def _prefix(out: CodeWriter, node: s.Prefix) -> Value:
     if node.operator == "typeof":
         return out.assign(f"{out.helper(type_of)}({_optional(out, node.operand, ABSENT)})", str)
-    value = out.value(node.operand)
     if node.operator == "!":
-        return out.assign(f"not {out.truth(value)}", bool)
-    number = out.as_number(value)
-    return number if node.operator == "+" else out.assign(f"-{number}", number.kind, number.is_untidy)
+        return out.assign(f"not {out.truth(out.value(node.operand))}", bool)
+    number = out.as_number(out.operand(node.operand))
+    if node.operator == "+":
+        return number
+    if not number.is_number:
+        return out.assign(f"{out.helper(negate)}({number})", None, True)
+    return out.assign(f"-{number}", number.kind, number.is_untidy)._replace(is_unproved=number.is_unproved)
 
 
 def _logical(out: CodeWriter, node: s.Logical) -> Value:

@@ -1,18 +1,35 @@
-"""The function being written: its lines, its namespace, and what is known about each value."""
+"""The function being written: its lines, its namespace, and what is known about each value.
+
+Except in exact code, a value that is known to be a number is never a decimal. A guess cannot see to that as it is made,
+since Python's operators take decimals too. But a decimal that goes into them comes out, so it is enough to look at the
+result of a whole calculation: such a value `is_unproved` until then.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from decimal import Decimal
+from enum import IntEnum
 from math import trunc
 from typing import Any, NamedTuple
 
 from ultra_asgi.expressions import syntax as s
+from ultra_asgi.expressions.decimals import MetDecimal
 from ultra_asgi.expressions.limits import UNCOUNTED_LENGTH, count_size
 from ultra_asgi.expressions.operators import ABSENT
-from ultra_asgi.expressions.values import SAFE, number_from_text, to_number, to_text, truthy
+from ultra_asgi.expressions.values import SAFE, number_from_text, to_inexact, to_number, to_operand, to_text, truthy
 
 MAX_INDENT = 95  # Python's own limit is 100.
 _LONGEST_MOVED = 200
-BUILTINS = {each.__name__: each for each in (abs, dict, enumerate, float, int, len, list, str, trunc, type, Exception)}
+_BUILT_IN = (abs, dict, enumerate, float, int, len, list, str, trunc, type, Decimal, Exception, MetDecimal)
+BUILTINS = {each.__name__: each for each in _BUILT_IN}
+
+
+class Care(IntEnum):
+    """How much the code checks. Each is slower than the one before, and takes over where that one gives up."""
+
+    GUESSING = 0
+    CHECKING = 1
+    EXACT = 2
 
 
 class Value(NamedTuple):
@@ -24,6 +41,8 @@ class Value(NamedTuple):
     is_untidy: bool = False
     """Whether it may be a whole float that was computed, which must become an int before it is kept."""
     constant: Any = ABSENT
+    is_unproved: bool = False
+    """Whether it is taken for an int or a float, but would be a decimal if one went into it."""
 
     @property
     def is_number(self) -> bool:
@@ -46,14 +65,14 @@ class CodeWriter:
     """Writes one function. Its attributes gather what the function reads, and what is wrong with the expression."""
 
     def __init__(
-        self, emit: Callable[["CodeWriter", s.Term], Value], null_safe: bool, namespace: dict[str, Any], may_guess: bool
+        self, emit: Callable[["CodeWriter", s.Term], Value], null_safe: bool, namespace: dict[str, Any], care: Care
     ) -> None:
         self._emit = emit
         self.null_safe = null_safe
         self.lines: list[str] = []
         self.sites: list[tuple[s.Written, MemberRead | None]] = []  # For each line, what explains its failure.
         self.namespace = namespace
-        self.may_guess = may_guess
+        self.care = care
         self.has_guessed = False
         self.scope: dict[str, Value] = {}
         self.this: list[tuple[Value | None, Value]] | None = None  # The fields so far of the innermost object.
@@ -69,7 +88,21 @@ class CodeWriter:
         self._count = 0
 
     def value(self, node: s.Term) -> Value:
+        return self.proved(self._emit(self, node))
+
+    def operand(self, node: s.Term) -> Value:
+        """Write a value for an operator, which must prove it or pass the doubt on to its result."""
         return self._emit(self, node)
+
+    def proved(self, value: Value) -> Value:
+        if value.is_unproved:
+            self.line(_proof(value))
+        return value._replace(is_unproved=False)
+
+    def drop_proof(self, value: Value) -> None:
+        """Take back the last line if it proves `value`, for a use that raises for a decimal anyway."""
+        if value.is_number and self.lines[-1:] == ["    " * self.indent + _proof(value)]:
+            del self.lines[-1], self.sites[-1]
 
     def mistake(self, message: str, at: int = 0) -> Value:
         self.mistakes.append((self.written, s.Unreadable(message, at)))
@@ -78,7 +111,9 @@ class CodeWriter:
     def guesses(self, *values: Value) -> bool:
         """Say whether to take these values for numbers without a check. The code must then raise if one is not."""
         unknown = [value for value in values if not value.is_number]
-        guesses = self.may_guess and all(value.kind is None and value.constant is ABSENT for value in unknown)
+        guesses = self.care is Care.GUESSING and all(
+            value.kind is None and value.constant is ABSENT for value in unknown
+        )
         self.has_guessed |= guesses and bool(unknown)
         return guesses
 
@@ -162,24 +197,31 @@ class CodeWriter:
     def kept(self, value: Value) -> Value:
         """Make `value` fit to be a result, a member or an argument: a whole float becomes an int."""
         if value.is_untidy:
+            if self.has_guessed:
+                self.drop_proof(value)  # A decimal has no `is_integer`.
             is_float = f"type({value}) is {'not int' if value.is_number else 'float'}"
             is_whole = f"{value}.is_integer() and -{SAFE} <= {value} <= {SAFE}"
             self.line(f"if {is_float} and {is_whole}: {value} = trunc({value})")
         return Value(value.code, value.kind, False, value.constant)
 
-    def as_number(self, value: Value) -> Value:
+    def as_number(self, value: Value, keeps_decimal: bool = True) -> Value:
+        """In exact code, a number that may be a decimal is of no known kind."""
         if value.is_number:
             return value
         if value.constant is not ABSENT:
             return self.constant(to_number(value.constant))
         if self.guesses(value):
-            return self.assign(f"+{value}", float, True)
+            return self.assign(f"+{value}", float, True)._replace(is_unproved=True)
         if self._is_named(value):
             value = self.assign(value.code, None, value.is_untidy)  # A named value may be used again as it was.
-        from_text, from_other = self.helper(number_from_text), self.helper(to_number)
+        is_exact = keeps_decimal and self.care is Care.EXACT
+        from_text = self.helper(number_from_text)
+        from_other = self.helper(to_number)
+        if keeps_decimal:
+            from_other = self.helper(to_operand if is_exact else to_inexact)
         convert = f"{from_text}({value}) if type({value}) is str else {from_other}({value})"
         self.line(f"if not {is_number(value)}: {value} = {convert}")
-        return Value(value.code, float, True)
+        return Value(value.code, None if is_exact else float, True)
 
     def as_text(self, value: Value) -> Value:
         if value.kind is str:
@@ -194,6 +236,10 @@ class CodeWriter:
         if value.kind in (bool, str, int):
             return self.used_once(value) if is_last_use else value.code
         return f"({value} == {value} if {value} else {value} is not False and {self.helper(truthy)}({value}))"
+
+
+def _proof(value: Value) -> str:
+    return f"if type({value}) is Decimal: raise MetDecimal"
 
 
 def is_number(value: Value) -> str:

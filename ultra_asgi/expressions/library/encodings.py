@@ -6,6 +6,7 @@ import html
 import re
 from collections.abc import Iterator
 from datetime import date
+from decimal import Decimal
 from functools import partial
 from math import isfinite
 from typing import Any
@@ -51,6 +52,9 @@ def _json_parts(value: Any, names: list[Any] | None, gap: str, margin: str) -> I
     value = plain(value)
     if type(value) is float:
         yield to_text(value) if isfinite(value) else "null"
+        return
+    if type(value) is Decimal:
+        yield to_text(value)
         return
     if type(value) is dict:
         value = listed_fields(value)

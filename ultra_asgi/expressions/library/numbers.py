@@ -5,23 +5,35 @@ import random
 import re
 import uuid
 from collections.abc import Callable
-from decimal import ROUND_HALF_UP, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_DOWN, ROUND_HALF_UP, Decimal
 from functools import partial
 from itertools import count
 from math import floor, inf, isfinite, nan
 from typing import Any
 
-from ultra_asgi.expressions.library.table import CONSTANTS, VARIES, Family
+from ultra_asgi.expressions import decimals
+from ultra_asgi.expressions.library.table import CONSTANTS, FUNCTIONS, VARIES, Family
 from ultra_asgi.expressions.limits import MAX_WIDTH, ExpressionError, check_length
-from ultra_asgi.expressions.operators import power, type_of
-from ultra_asgi.expressions.values import DECIMAL, SAFE, SPACE, to_number, to_text, truthy, with_common_numbers
+from ultra_asgi.expressions.operators import calculate, power, type_of
+from ultra_asgi.expressions.values import (
+    DECIMAL,
+    SAFE,
+    SPACE,
+    plain,
+    to_number,
+    to_operand,
+    to_text,
+    truthy,
+    type_name,
+    with_common_numbers,
+)
 
 method = Family("Number")
 function = Family("Global")
 maths = Family("Math", takes=float, gives=float)
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _FIXED = [f"%.{digits}f" for digits in range(21)]
-_EXACT = Context(prec=5000, rounding=ROUND_HALF_UP)
+_EXACT = decimals.context(25_000, ROUND_HALF_UP)  # Room for the largest decimal and the most places.
 _POLES: dict[tuple[str, float], float] = {("log1p", -1): -inf, ("atanh", -1): -inf, ("atanh", 1): inf}
 _POLES |= {(name, 0): -inf for name in ("log", "log2", "log10")}  # Python raises where these are infinite.
 
@@ -54,16 +66,27 @@ def _check_digits(digits: int, least: int = 0) -> None:
 
 def _rounded(number: float | Decimal, places: int) -> Decimal:
     """Round exactly, with halves away from zero."""
-    return _EXACT.quantize(Decimal(number or 0), Decimal(1).scaleb(-places))
+    return _EXACT.quantize(_in_full(number or 0), _EXACT.scaleb(1, -places))
+
+
+def _in_full(number: float | Decimal) -> Decimal:
+    return number if isinstance(number, Decimal) else Decimal.from_float(number)
 
 
 @method("toFixed", "(2.5).toFixed(2)", "2.50")
 def to_fixed(number: float, digits: int = 0) -> str:
+    if type(number) is Decimal:  # type: ignore[comparison-overlap]
+        return _fixed_decimal(number, digits)
     # Python rounds an exact half to even. A float is one only if this product is an odd integer.
     if 0 <= digits <= 20 and -1e15 < number < 1e15 and number and number * (2 << digits) % 2.0 != 1.0:
         return _FIXED[digits] % number
     _check_digits(digits)
     return f"{_rounded(number, digits):f}" if type(number) is int or abs(number) < 1e21 else to_text(number)
+
+
+def _fixed_decimal(number: Decimal, digits: int) -> str:
+    _check_digits(digits)
+    return to_text(_rounded(number, digits) if number.is_finite() else number)
 
 
 @method("toExponential", "(1234).toExponential(1)", "1.2e+3")
@@ -75,7 +98,7 @@ def to_exponential(number: float, digits: int | None = None) -> str:
     _check_digits(digits)
     if not number:
         return to_fixed(0, digits) + "e+0"
-    return f"{Context(prec=digits + 1, rounding=ROUND_HALF_UP).plus(Decimal(number)):.{digits}e}"
+    return f"{decimals.context(digits + 1, ROUND_HALF_UP).plus(_in_full(number)):.{digits}e}"
 
 
 @method("toPrecision", "(12.34).toPrecision(3)", "12.3")
@@ -92,6 +115,7 @@ def number_to_string(number: float, radix: int = 10) -> str:
     """A radix other than 10 is for whole numbers."""
     if radix == 10 or not is_finite(number):
         return to_text(number)
+    number = to_number(number) if isinstance(number, Decimal) else number
     if not 2 <= radix <= 36 or number % 1:
         raise ExpressionError("toString() needs a radix from 2 to 36, and a whole number unless the radix is 10")
     rest, text = abs(int(number)), ""
@@ -115,6 +139,19 @@ Family("Global", gives=bool).add("Boolean", "Boolean([])", True, lambda value: t
 Family("Global", gives=bool).add("Number.isNaN", "Number.isNaN('abc')", False, lambda value: bool(value != value))
 Family("Global", takes=float, gives=bool).add("isNaN", "isNaN('abc')", True, lambda value: value != value)
 Family("Global", takes=float, gives=float).add("Number", "Number('0x10')", 16, lambda value: value, fast={1: "{0}"})
+
+
+@function("Decimal", "String(Decimal('4.35') * 3)", "13.05")
+def to_decimal(value: Any) -> Any:
+    """Makes a [decimal](#decimals) of text or a number."""
+    value = plain(value)
+    if type(value) is str:
+        return decimals.from_text(value.strip(SPACE))
+    if type(value) not in (int, float, Decimal):
+        raise ExpressionError(f"Decimal() needs text or a number, not {type_name(value)}")
+    if not decimals.is_finite(value):
+        raise ExpressionError("Decimal() needs a finite number")
+    return decimals.from_number(value)
 
 
 @function("parseFloat Number.parseFloat", "parseFloat('2.5 kg')", 2.5)
@@ -142,26 +179,32 @@ def parse_int(text: str, radix: int = 0) -> float:
 
 @function("isFinite", "isFinite('12')", True)
 def is_finite(value: float) -> bool:
+    if isinstance(value, Decimal):
+        return value.is_finite()
     return type(value) is int or isfinite(value)
 
 
 @function("Number.isFinite", "Number.isFinite('12')", False)
 def _is_number(value: Any) -> bool:
-    return type_of(value) == "number" and is_finite(to_number(value))
+    return type_of(value) == "number" and is_finite(to_operand(value))
 
 
 @function("Number.isInteger", "Number.isInteger(4.0)", True)
 def _is_whole(value: Any) -> bool:
-    return _is_number(value) and not value % 1
+    if not _is_number(value):
+        return False
+    return decimals.is_whole(value) if isinstance(value, Decimal) else not value % 1
 
 
 @function("Number.isSafeInteger", "Number.isSafeInteger(2 ** 53)", False)
 def _is_safe(value: Any) -> bool:
-    return _is_whole(value) and bool(abs(value) < SAFE)
+    return _is_whole(value) and bool(abs(to_number(value)) < SAFE)
 
 
 @maths("Math.round", "Math.round(2.5)", 3, fast={1: "trunc({0} + 0.5) if 1.0 <= {0} < 4e15 else {call}({0})"})
 def round_half_up(x: float) -> float:
+    if isinstance(x, Decimal):
+        raise decimals.MetDecimal
     if type(x) is int or not -SAFE < x < SAFE:
         return x
     below = floor(x)
@@ -216,6 +259,41 @@ for _name, _argument, _result in [
     maths.add(f"Math.{_name}", f"Math.{_name}({_argument})", _result, partial(_never_raising, _name))
 
 
+def _round_exactly(number: Decimal) -> Decimal:
+    return number.to_integral_value(ROUND_HALF_UP if number > 0 else ROUND_HALF_DOWN, decimals.WIDE)
+
+
+def _choose_exactly(choose: Callable[..., Decimal], *numbers: decimals.Number) -> decimals.Number:
+    if any(each != each for each in numbers):
+        return nan
+    chosen: decimals.Number = plain(choose(map(decimals.from_number, numbers)))
+    return chosen
+
+
+def _by_floats(call: Callable[..., float], *numbers: decimals.Number) -> decimals.Number:
+    """Angles and logarithms are never exact, so a float's digits will do."""
+    result = call(*map(to_number, numbers))
+    return decimals.from_number(result) if is_finite(result) else result
+
+
+_WITH_DECIMALS: dict[str, Callable[..., Any]] = {
+    "Math.round": _round_exactly,
+    "Math.floor": lambda x: x.to_integral_value(ROUND_FLOOR, decimals.WIDE),
+    "Math.ceil": lambda x: x.to_integral_value(ROUND_CEILING, decimals.WIDE),
+    "Math.trunc": lambda x: x.to_integral_value(ROUND_DOWN, decimals.WIDE),
+    "Math.abs": Decimal.copy_abs,
+    "Math.sign": FUNCTIONS["Math.sign"].call,
+    "Math.max": partial(_choose_exactly, max),
+    "Math.min": partial(_choose_exactly, min),
+    "Math.pow": lambda base, exponent: calculate(base, "**", exponent),
+    "Math.sqrt": lambda x: decimals.ROUNDED.sqrt(x) if x >= 0 else nan,
+}
+FUNCTIONS["Math.round"].refuses_decimals = True
+for _name, _entry in FUNCTIONS.items():
+    if _entry.family is maths:
+        _entry.exact = _WITH_DECIMALS.get(_name) or partial(_by_floats, _entry.call)
+
+
 @Family("String")("sprintf", "'%s: %05.1f'.sprintf('a', 2.25)", "a: 002.3")
 @function("sprintf", "sprintf('%2$s %1$,d', 1000, 'USD')", "USD 1,000")
 def sprintf(pattern: str, *values: Any) -> str:
@@ -251,10 +329,14 @@ def _format(value: Any, letter: str, flags: str, precision: int | None) -> str:
         return value[:1] if isinstance(value, str) else chr(int(to_number(value)))
     if letter not in ("d", "i", "f", "e", "x", "o"):
         raise ExpressionError("sprintf() knows %s, %d, %f, %e, %x, %o, %b, %c, %n and %%")
-    if not is_finite(number := to_number(value)):
+    if not is_finite(number := to_operand(value)):
         return to_text(number)
     style = ("+" if "+" in flags else " " * (" " in flags)) + "," * ("," in flags)
     places = 6 if precision is None else precision
     if letter == "f":
         return format(_rounded(Decimal(to_text(number)), places), style + "f")
-    return format(number, f"{style}.{places}e") if letter == "e" else format(int(number), style + letter.strip("i"))
+    if letter == "e":
+        return format(to_number(number), f"{style}.{places}e")
+    if isinstance(number, Decimal):
+        number = decimals.WIDE.plus(number)  # Refuses an exponent that would make a huge integer.
+    return format(int(number), style + letter.strip("i"))

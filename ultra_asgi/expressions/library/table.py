@@ -9,13 +9,14 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, get_origin
 
 from ultra_asgi.expressions.date_formats import parse_date
 from ultra_asgi.expressions.limits import ExpressionError
 from ultra_asgi.expressions.regexes import Regex
-from ultra_asgi.expressions.values import aware, plain, to_integer, to_number, to_text, type_name
+from ultra_asgi.expressions.values import aware, plain, to_integer, to_number, to_operand, to_text, type_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callback = Callable[..., Any]
@@ -25,7 +26,7 @@ RECEIVERS: dict[str, tuple[type, ...]] = {
     "String": (str,),
     "Array": (list,),
     "Object": (dict,),
-    "Number": (int, float),
+    "Number": (int, float, Decimal),
     "Date": (datetime,),
     "RegExp": (Regex,),
     "Any value": (bool, str, list, dict, datetime, date, bytes, Regex),
@@ -53,6 +54,10 @@ class Builtin:
     receivers: tuple[type, ...]
     """The types of which it is a method. A global function has none."""
     varies: bool
+    exact: Callable[..., Any] | None = None
+    """What to call instead where one of its numbers is a decimal. Without it, a decimal is made a float."""
+    refuses_decimals: bool = False
+    """Whether its `call` and `fast` forms raise for a decimal, so that the code need not look first."""
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -87,8 +92,15 @@ class Builtin:
         """Call it with arguments whose number was not known at load."""
         if not self.takes(len(arguments)):
             raise ExpressionError(f"expected {self.usage(name)}")
+        if self.exact:
+            return self.calculate(*map(to_operand, arguments))
         converted = [CONVERSIONS.get(self.annotation(at), plain)(each) for at, each in enumerate(arguments)]
         return self.call(*receiver, *converted)
+
+    def calculate(self, *numbers: Any) -> Any:
+        if self.exact and Decimal in map(type, numbers):
+            return self.exact(*numbers)
+        return self.call(*numbers)
 
 
 ENTRIES: list[Builtin] = []

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from decimal import Context, Decimal
+from decimal import Decimal, DecimalException
 from functools import partial
 from operator import gt, lt
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -11,8 +11,8 @@ from msgspec import Meta
 
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError, suggest
-from ultra_asgi.expressions import Expression, Path, hash_key, path_text, sort_key, tidy, type_name
-from ultra_asgi.expressions.values import DECIMAL, join
+from ultra_asgi.expressions import Expression, Path, decimals, hash_key, path_text, sort_key, tidy, type_name
+from ultra_asgi.expressions.values import DECIMAL, join, plain
 from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import is_in_content
@@ -29,7 +29,7 @@ from ultra_asgi.steps.streams.gathering import (
     plain_path,
 )
 
-_EXACT = Context(prec=100)  # The host's own context may round sooner.
+_EXACT = decimals.WIDE
 
 
 class _Plan(NamedTuple):
@@ -162,6 +162,8 @@ class _Aggregator(Gatherer):
                         self._held += 1
             except ValueError as error:
                 raise ValueError(f"{plan.targets[index].source}: {error}") from None
+            except DecimalException:
+                raise ValueError(f"{plan.targets[index].source}: a number is too large") from None
         check_held(max(len(groups), self._held), plan.limit, "groups or listed values")
         return ()
 
@@ -217,21 +219,21 @@ class _Sum(_Total):
     def __init__(self) -> None:
         self._count = 0
         self._plain: float = 0
-        self._exact: Decimal | None = None
+        self._exact: Decimal | int = 0  # An int until text or a decimal has been added.
         self._has_decimals = False
 
     def add(self, value: Any) -> None:
-        if type(value) is int or type(value) is float:
+        if type(value) is int or (type(value) is float and not self._has_decimals):
             self._plain += value
         elif isinstance(value, str):
             if (number := _number_in(value)) is not None:
-                self._exact = _EXACT.add(self._exact or 0, number)
+                self._exact = _EXACT.add(self._exact, number)
             elif value.strip():
                 raise ValueError("only numbers can be added, and this text is not one")
             else:
                 return  # An empty cell.
-        elif isinstance(value, Decimal):
-            self._exact = _EXACT.add(self._exact or 0, value)
+        elif isinstance(value, Decimal) or type(value) is float:
+            self._exact = _EXACT.add(self._exact, decimals.from_number(value))
             self._has_decimals = True
         elif isinstance(value, int | float):
             self._plain += value
@@ -243,10 +245,11 @@ class _Sum(_Total):
         return self._divided_by(1)
 
     def _divided_by(self, count: int) -> Any:
-        if self._exact is None:
+        if isinstance(self._exact, int):
             return tidy(self._plain if count == 1 else self._plain / count)
-        total = _EXACT.add(self._exact, Decimal(str(self._plain)))
-        total = total if count == 1 else Context().divide(total, count)
+        total = _EXACT.add(self._exact, decimals.from_number(plain(self._plain)))
+        if count > 1 and total.is_finite():
+            total = Decimal(decimals.divide(total, Decimal(count)))
         if self._has_decimals:
             return total
         return int(total) if total.is_finite() and total.adjusted() < 100 and total == int(total) else float(total)
@@ -279,8 +282,13 @@ class _Extreme(_Total):
         if self._is_numeric:
             number = _number_in(value) if isinstance(value, str) else value
             self._is_numeric = isinstance(number, int | float | Decimal)
-            if self._is_numeric and (self._by_number is None or self._beats(number, self._by_number[0])):
+            if self._is_numeric and (self._by_number is None or self._is_better(number, self._by_number[0])):
                 self._by_number = (number, value)
+
+    def _is_better(self, number: Any, best: Any) -> bool:
+        if type(number) is type(best):
+            return self._beats(number, best)
+        return self._beats(sort_key(number)[1], sort_key(best)[1])
 
     def result(self) -> Any:
         best = self._by_number if self._is_numeric else self._by_order

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from itertools import chain, islice
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -12,6 +13,7 @@ from msgspec import Meta
 from ultra_asgi.document import Document
 from ultra_asgi.errors import suggest
 from ultra_asgi.expressions import Expression, hash_key, to_text, type_name
+from ultra_asgi.expressions.decimals import WIDE
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.streams.gathering import (
     MAX_DOCUMENTS,
@@ -113,7 +115,10 @@ def _loose(value: Any) -> Hashable | None:
     """An id is text in a CSV file and a number in a database."""
     if type(value) is int:
         return str(value)
-    return to_text(key) if isinstance(key := _strict(value), int | float) else key
+    key = _strict(value)
+    if isinstance(key, Fraction):  # A decimal with more digits than a float.
+        return to_text(WIDE.normalize(value))
+    return to_text(key) if isinstance(key, int | float) else key
 
 
 class _Plan(NamedTuple):

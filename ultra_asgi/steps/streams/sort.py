@@ -7,9 +7,10 @@ Bytes compare in C, take little memory, give the collector nothing to trace, and
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from fractions import Fraction
 from functools import partial
 from itertools import chain
-from math import inf
+from math import inf, ulp
 from struct import Struct
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -17,7 +18,7 @@ from msgspec import Meta
 
 from ultra_asgi.document import Document
 from ultra_asgi.expressions import Expression, sort_key
-from ultra_asgi.expressions.values import EPOCH
+from ultra_asgi.expressions.values import EPOCH, SAFE
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.streams.gathering import (
     MAX_DOCUMENTS,
@@ -34,6 +35,7 @@ Order = Literal["ascending", "descending", "asc", "desc"]
 Nulls = Literal["first", "last"]
 
 _RUN = 16384
+_FRACTION_BITS = 400  # Decimals that agree in about 135 digits sort as equal.
 _SAMPLE_EVERY = 64
 _POSITION = Struct(">Q")
 NULL = b"\x01"
@@ -164,8 +166,8 @@ def _ranked(rank: int, key: Any) -> bytes:
     return bytes([rank + 1]) + content
 
 
-def _number(number: float) -> bytes:
-    """The nearest double, and then whatever a large integer differs from it by."""
+def _number(number: float | Fraction) -> bytes:
+    """The nearest double, and then whatever a large integer or a long decimal differs from it by."""
     try:
         near = number + 0.0  # This also makes -0.0 into 0.0.
     except OverflowError:
@@ -173,4 +175,7 @@ def _number(number: float) -> bytes:
     head = b"\x01" + _pack(near) if near >= 0 else b"\x00" + _pack(near).translate(INVERTED)
     if near == number:
         return head + b"\x01"
-    return head + (b"\x02" if number > near else b"\x00") + _number(number - int(near))
+    rest = number - int(near)
+    if -SAFE < near < SAFE:  # It is a fraction, whose doubles would never end.
+        rest = round((Fraction(number) - Fraction(near)) / Fraction(ulp(near)) * (1 << _FRACTION_BITS))
+    return head + (b"\x02" if number > near else b"\x00") + _number(rest)
