@@ -64,6 +64,20 @@ def decode(data: bytes) -> Any:
         raise HTTPError(400, f"malformed JSON: {str(error).removeprefix('JSON is malformed: ')}") from None
 
 
+def parsed_size(data: bytes) -> int:
+    """Estimate from above the bytes that `decode(data)` takes at its peak, by counting punctuation.
+
+    Punctuation inside text counts too, and so does each use of a name that the parser shares. So the estimate is two to
+    four times too high for ordinary records.
+    """
+    objects = data.count(b"{")
+    size = 72 * objects + (120 * (objects - data.count(b"{}")) if objects else 0)
+    size += 128 * data.count(b"[") + 56 * data.count(b",") + 64 * data.count(b":") + 40 * data.count(b'"')
+    # One wide character makes all of its text take four bytes for each, and escapes are undone in a buffer.
+    width = 2 if data.isascii() and b"\\" not in data else 8
+    return 2048 + min(size + width * len(data), 64 * len(data))
+
+
 def _decode_long(data: bytes) -> Any:
     value = without_collecting(_decode, data) if len(data) > _PAUSE_COLLECTOR_ABOVE else _decode(data)
     if is_deeper_than(value, MAX_DEPTH):

@@ -7,6 +7,8 @@ from typing import Any
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.expressions import Path, path_text
 
+MAX_EXPLAINED = 10_000
+"""A value with more members has only its first problem found, since each takes memory."""
 MAX_PROBLEMS = 100
 MAX_PROBLEM_LENGTH = 300
 

@@ -6,17 +6,19 @@ import sys
 from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
 
+from ultra_asgi._runtime.fail_fast import failing_fast
+from ultra_asgi._runtime.sizes import has_more_members
 from ultra_asgi.document import Binary
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.expressions import Path
 from ultra_asgi.settings.conversion import alternatives
 from ultra_asgi.steps.callables import is_context
-from ultra_asgi.steps.input_errors import Problem, unprocessable
+from ultra_asgi.steps.input_errors import MAX_EXPLAINED, Problem, unprocessable
 
 _UNCHECKED = (Any, Binary, object, dict, dict[str, Any], Mapping, Mapping[str, Any])
 _KEPT = (bytes, date, datetime, Decimal)
@@ -127,10 +129,15 @@ def _by_pydantic(hint: Any, path: Path) -> DeclaredInput:
     except pydantic.PydanticUserError as error:
         raise DefinitionError(f"cannot convert to the function's annotation: {error.message}") from None
 
+    for_large = cache(partial(failing_fast, adapter))
+
     def convert(value: Any) -> Any:
+        validator = for_large() if has_more_members(value, MAX_EXPLAINED) else adapter
         try:
-            return adapter.validate_python(value)
+            return validator.validate_python(value)
         except pydantic.ValidationError as error:
+            if error.error_count() > MAX_EXPLAINED:
+                raise unprocessable(path, [((), "has too many problems to list")]) from None
             problems = error.errors(include_url=False, include_context=False, include_input=False)
             raise unprocessable(path, ((each["loc"], each["msg"]) for each in problems)) from None
 

@@ -8,12 +8,13 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.sizes import MemoryGauge
 from ultra_asgi.document import Document
 from ultra_asgi.expressions import Path, path_text, type_name
 from ultra_asgi.expressions.paths import Wildcard
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import meaning_of_new
-from ultra_asgi.steps.streams.gathering import MAX_DOCUMENTS, gathering
+from ultra_asgi.steps.streams.gathering import MAX_BYTES, MAX_DOCUMENTS, MaxBytes, check_bytes, gathering
 
 
 @step("split")
@@ -110,6 +111,7 @@ class Collect(Step):
 
     into: Annotated[Path, Meta(description="Where the list goes; `$` gives the list itself.")] = Path("items")
     max_documents: Annotated[int, Meta(ge=1, description="A longer stream fails the step.")] = MAX_DOCUMENTS
+    max_bytes: MaxBytes = MAX_BYTES
 
     def build(self, setup: Setup) -> Action:
         return gathering(lambda params: _Collector(self), "one", meaning_of_new(self.into))
@@ -119,8 +121,12 @@ class _Collector(Gatherer):
     def __init__(self, settings: Collect) -> None:
         self._settings = settings
         self._documents: list[Document] = []
+        self._gauge = MemoryGauge()
 
     def add(self, documents: list[Document], source: str) -> Iterable[Document]:
+        if self._documents:  # The first batch is in memory anyway, and is often the only one.
+            self._gauge.add(documents)
+            check_bytes(self._gauge.size, self._settings.max_bytes)
         self._documents += documents
         if len(self._documents) > (limit := self._settings.max_documents):
             raise OverflowError(f"the stream has more than {limit:,} documents; raise `max_documents`, or use `batch`")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path as FilePath
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -12,8 +12,6 @@ from ultra_asgi.errors import DefinitionError, HTTPError, needs_extra, suggest
 from ultra_asgi.expressions import Path
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 from ultra_asgi.steps.input_errors import Problem, required, schema_at, unprocessable
-
-MAX_EXPLAINED = 10_000
 
 _TYPES = ("array", "boolean", "integer", "null", "number", "object", "string")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
@@ -31,7 +29,7 @@ class Validate(Step):
     """Pass the document on if it fits a JSON Schema. Otherwise refuse it with a 422 that names each problem's place.
 
     Formats such as `email` are checked. A `$ref` cannot leave the schema. Up to 100 problems are listed, or only the
-    first for a value of more than 10,000 members. Needs the extra `validate`.
+    first for a value of more than 10,000 members or a megabyte. Needs the extra `validate`.
 
     ```yaml
     check:
@@ -48,13 +46,14 @@ class Validate(Step):
         with needs_extra("validate"):
             import jsonschema_rs
 
+            from ultra_asgi.steps.schema_problems import SchemaChecker
+
         files = (setup.folder / self.schema,) if isinstance(self.schema, str) else ()
         schema: Any = _read(files[0]) if files else self.schema
         for keys, message in _misspellings(schema, ()):
             setup.mistake(message, "schema", *keys)
         try:
-            # The mask keeps values, which may be credentials, out of the messages.
-            validator = jsonschema_rs.validator_for(schema, validate_formats=True, retriever=_refuse, mask="the value")
+            checker = SchemaChecker(schema)
         except jsonschema_rs.ValidationError as error:
             keys = error.instance_path
             advice = suggest(str(error.instance), _TYPES) if "type" in keys[-2:] else "; correct the schema"
@@ -62,8 +61,7 @@ class Validate(Step):
             return Action(bool)
         except ValueError as error:
             raise DefinitionError(f"the schema must be JSON: {error}") from None
-        path, take, is_valid = self.path, required(self.path), validator.is_valid
-        has_alternatives = any(word in jsonio.encode(schema) for word in (b'"anyOf"', b'"oneOf"'))
+        path, take, is_valid = self.path, required(self.path), checker.is_valid
 
         def validate(document: Any) -> Any:
             value = take(document)
@@ -72,7 +70,7 @@ class Validate(Step):
                     return document
             except ValueError:  # It holds more than JSON's types, such as a date: judge what would be sent.
                 pass
-            if problems := _problems(validator, jsonio.encode(value), has_alternatives):
+            if problems := checker.problems(value):
                 raise unprocessable(path, problems)
             return document
 
@@ -86,31 +84,6 @@ class Validate(Step):
             files=files,
             checks_input=True,
         )
-
-
-def _problems(validator: Any, text: bytes, has_alternatives: bool) -> list[Problem]:
-    """The validator makes all its errors at once, at over a kilobyte each, so a large value gets a shorter report."""
-    value, members = jsonio.decode(text), text.count(b",")
-    if members <= MAX_EXPLAINED:
-        return [_problem(error) for error in validator.iter_errors(value)]
-    if validator.is_valid(value):
-        return []
-    if members <= 10 * MAX_EXPLAINED or not has_alternatives:  # Under `anyOf`, even the first error holds all others.
-        try:
-            validator.validate(value)
-        except ValueError as error:
-            return [_problem(error), ((), "is too large to list any other problems")]
-    return [((), "does not fit the schema, and is too large to list the problems")]
-
-
-def _problem(error: Any) -> Problem:
-    if error.schema_path[-1:] == ["required"]:
-        return (*error.instance_path, error.kind.property), "is required"
-    return error.instance_path, error.message.removeprefix("the value ")
-
-
-def _refuse(uri: str) -> NoReturn:
-    raise ValueError("a $ref cannot leave the schema; copy what it names into $defs")
 
 
 def _read(file: FilePath) -> Any:

@@ -4,12 +4,14 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequen
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from ultra_asgi._runtime.sizes import MemoryGauge
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.engine.runtime.channels import Channel, Pipe
 from ultra_asgi.engine.runtime.run import Failure, Run
 from ultra_asgi.steps.contract import Action, Gatherer
 
 MAX_JOINED_DOCUMENTS = 1_000_000
+MAX_JOINED_BYTES = 768 << 20
 _BATCHES_AHEAD = 4
 _BATCH = 512
 _FIRST_CHUNK = 1 << 16
@@ -143,8 +145,14 @@ async def _in_turn(batches: Iterator[list[Any]]) -> AsyncGenerator[list[Any], No
 class _Listing(Gatherer):
     def __init__(self) -> None:
         self._documents: list[Document] = []
+        self._gauge = MemoryGauge()
 
     def add(self, documents: list[Document], source: str) -> Iterable[Document]:
+        if self._documents:  # The first batch is in memory anyway, and is often the only one.
+            self._gauge.add(documents)
+        if self._gauge.size > MAX_JOINED_BYTES:
+            advice = "to allow more, end the stream with a `collect` step that has a larger `max_bytes`"
+            raise OverflowError(f"it brings a join more than {MAX_JOINED_BYTES:,} bytes in memory; {advice}")
         self._documents += documents
         if len(self._documents) > MAX_JOINED_DOCUMENTS:
             raise OverflowError(f"it brings a join more than {MAX_JOINED_DOCUMENTS:,} documents")

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.sizes import MemoryGauge
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import Expression, Path, decimals, hash_key, path_text, sort_key, tidy, type_name
@@ -17,11 +18,14 @@ from ultra_asgi.settings.conversion import unknown_params
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import is_in_content
 from ultra_asgi.steps.streams.gathering import (
+    MAX_BYTES,
     MAX_DOCUMENTS,
     Evaluate,
+    MaxBytes,
     MaxDocuments,
     NullSafe,
     Params,
+    check_bytes,
     check_held,
     each_key,
     gathering,
@@ -30,6 +34,7 @@ from ultra_asgi.steps.streams.gathering import (
 )
 
 _EXACT = decimals.WIDE
+_BYTES_FOR_A_SLOT = 100  # What a group, one of its totals or a listed value takes, besides the values themselves.
 
 
 class _Plan(NamedTuple):
@@ -40,6 +45,7 @@ class _Plan(NamedTuple):
     targets: list[Path]
     """Where the keys go, and then the totals."""
     limit: int
+    max_bytes: int
 
 
 @step("aggregate")
@@ -68,6 +74,7 @@ class Aggregate(Step):
     separator: Annotated[str, Meta(description="What `concat` puts between values.")] = ","
     null_safe: NullSafe = False
     max_documents: MaxDocuments = MAX_DOCUMENTS
+    max_bytes: MaxBytes = MAX_BYTES
 
     def build(self, setup: Setup) -> Action:
         named_keys = self._named_keys(setup)
@@ -92,7 +99,8 @@ class Aggregate(Step):
             setup.mistake(f'two fields of the output are named "{twice[0]}"; rename one')
         if not targets:
             setup.mistake("there is nothing to compute; add `fields`, such as `orders: {count: $}`")
-        plan = _Plan(group_key(keys), [key.evaluate for key in keys], values, makers, targets, self.max_documents)
+        evaluators = [key.evaluate for key in keys]
+        plan = _Plan(group_key(keys), evaluators, values, makers, targets, self.max_documents, self.max_bytes)
         # A field that is merely named `content` is data. The path `$content` asks for a response.
         is_response = any(
             name.startswith("$") and is_in_content(target) for name, target in zip(names, targets, strict=True)
@@ -142,6 +150,9 @@ class _Aggregator(Gatherer):
         self._plan = plan
         self._params = params
         self._held = 0
+        self._has_begun = False
+        self._listed = MemoryGauge()
+        self._typical_group = MemoryGauge()
         self._groups: dict[Hashable, list[Any]] = {}  # Like the targets: the keys' values, and then the totals.
         if not plan.keys:
             self._groups[()] = [make() for make in plan.makers]
@@ -150,22 +161,37 @@ class _Aggregator(Gatherer):
         plan, params, groups = self._plan, self._params, self._groups
         key_of = plan.key_of
         their_groups = []
+        is_first = not self._has_begun
+        self._has_begun = True
         for document in documents:
             if (group := groups.get(key := key_of(document, params))) is None:
                 shown = [evaluate(document, params) for evaluate in plan.keys]
                 group = groups[key] = shown + [make() for make in plan.makers]
             their_groups.append(group)
         for index, evaluate in enumerate(plan.values, len(plan.keys)):
+            listed = []
             try:
                 for document, group in zip(documents, their_groups, strict=True):
                     if (value := evaluate(document, params)) is not None and group[index].add(value):
-                        self._held += 1
+                        listed.append(value)
             except ValueError as error:
                 raise ValueError(f"{plan.targets[index].source}: {error}") from None
             except DecimalException:
                 raise ValueError(f"{plan.targets[index].source}: a number is too large") from None
+            self._held += len(listed)
+            self._listed.add(listed)
         check_held(max(len(groups), self._held), plan.limit, "groups or listed values")
+        if their_groups and not is_first:  # The first batch is in memory anyway, and is often the only one.
+            check_bytes(self._size(their_groups[0]), plan.max_bytes)
         return ()
+
+    def _size(self, recent: list[Any]) -> float:
+        """Estimate the bytes held, taking all the groups to be like the recent ones."""
+        keys, typical = len(self._plan.keys), self._typical_group
+        typical.keep(32)
+        typical.add([recent[:keys] + [total.chosen() for total in recent[keys:]]])
+        slots = len(self._groups) * len(recent) + self._held
+        return len(self._groups) * typical.size / typical.count + self._listed.size + _BYTES_FOR_A_SLOT * slots
 
     def finish(self) -> Iterator[Document]:
         targets = self._plan.targets
@@ -192,6 +218,10 @@ class _Total:
 
     def result(self) -> Any:
         raise NotImplementedError
+
+    def chosen(self) -> Any:
+        """Give the one value of the stream that it holds, if it is of that sort."""
+        return None
 
 
 def _number_in(text: str) -> Decimal | None:
@@ -294,6 +324,8 @@ class _Extreme(_Total):
         best = self._by_number if self._is_numeric else self._by_order
         return best and best[1]
 
+    chosen = result
+
 
 class _Last(_Total):
     __slots__ = ("_value",)
@@ -306,6 +338,8 @@ class _Last(_Total):
 
     def result(self) -> Any:
         return self._value
+
+    chosen = result
 
 
 class _First(_Last):

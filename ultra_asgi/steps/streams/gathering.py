@@ -1,4 +1,4 @@
-"""What the kinds that gather a stream share: their action, their keys, their counts and their limit."""
+"""What the kinds that gather a stream share: their action, their keys, their counts and their limits."""
 
 import re
 from collections.abc import Callable, Hashable, Mapping
@@ -16,7 +16,9 @@ Params = Mapping[str, Any]
 Evaluate = Callable[[Document, Params], Any]
 
 MAX_DOCUMENTS = 1_000_000
+MAX_BYTES = 768 << 20
 MaxDocuments = Annotated[int, Meta(ge=1, description="Holding more than this fails the step.")]
+MaxBytes = Annotated[int, Meta(ge=1, description="Holding more memory than this, by an estimate, fails the step.")]
 NullSafe = Annotated[bool, Meta(description="Give null for a missing field, instead of failing.")]
 
 _PLAIN_PATH = re.compile(r"""\$\w*(?:\.\w+|\[(?:\d+|'[^']*'|"[^"]*")\])*""")
@@ -32,6 +34,12 @@ def gathering(
 def check_held(count: int, limit: int, what: str = "documents") -> None:
     if count > limit:
         raise OverflowError(f"the step would hold more than {limit:,} {what}; filter first, or raise `max_documents`")
+
+
+def check_bytes(size: float, limit: int) -> None:
+    if size > limit:
+        advice = "filter first, keep fewer fields, or raise `max_bytes`"
+        raise OverflowError(f"the step would hold more than {limit:,} bytes in memory; {advice}")
 
 
 def each_key(keys: Expression, null_safe: bool = False) -> list[Expression]:

@@ -10,16 +10,20 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.sizes import MemoryGauge
 from ultra_asgi.document import Document
 from ultra_asgi.errors import suggest
 from ultra_asgi.expressions import Expression, hash_key, to_text, type_name
 from ultra_asgi.expressions.decimals import WIDE
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.streams.gathering import (
+    MAX_BYTES,
     MAX_DOCUMENTS,
+    MaxBytes,
     MaxDocuments,
     NullSafe,
     Params,
+    check_bytes,
     check_held,
     each_key,
     gathering,
@@ -28,6 +32,7 @@ from ultra_asgi.steps.streams.gathering import (
 
 KeyOf = Callable[[Document, Params], Hashable | None]
 
+_BYTES_TO_INDEX = 64
 _MOST_AT_ONCE = 8192  # A few documents with one key can make millions of pairs.
 
 
@@ -65,6 +70,7 @@ class Join(Step):
     fill_nulls: Annotated[bool, Meta(description="Give an absent side's fields as null, or leave them out.")] = True
     null_safe: NullSafe = False
     max_documents: MaxDocuments = MAX_DOCUMENTS
+    max_bytes: MaxBytes = MAX_BYTES
 
     def build(self, setup: Setup) -> Action:
         left, right = self._sides(setup)
@@ -143,6 +149,7 @@ class _Joiner(Gatherer):
         self._further: dict[Hashable | None, list[Document]] = {}
         self._keeps_right = plan.settings.type in ("right", "outer")
         self._matched: set[Hashable | None] = set()
+        self._right_gauge, self._waiting_gauge = MemoryGauge(), MemoryGauge()
         self._is_right_whole = False
         self._is_pairing = False
         self._waiting: deque[Document] = deque()
@@ -160,9 +167,16 @@ class _Joiner(Gatherer):
             if documents and source not in self._blank:
                 self._blank[source] = dict.fromkeys(documents[0])
         if source == plan.right:
+            if self._right:  # The first batch is in memory anyway, and is often the only one.
+                self._right_gauge.add(documents)
             self._index(documents)
         else:
+            self._waiting_gauge.keep(len(self._waiting))
+            if self._waiting:
+                self._waiting_gauge.add(documents)
             self._waiting += documents
+        size = self._right_gauge.size + _BYTES_TO_INDEX * len(self._right) + self._waiting_gauge.size
+        check_bytes(size, plan.settings.max_bytes)
         check_held(max(len(self._right), len(self._waiting)), plan.settings.max_documents, "documents of one side")
         return islice(self._ready(), _MOST_AT_ONCE)
 

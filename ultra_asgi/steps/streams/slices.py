@@ -9,14 +9,18 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.sizes import MemoryGauge
 from ultra_asgi.document import Document
 from ultra_asgi.expressions import Expression, Path
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.facts import meaning_of_new
 from ultra_asgi.steps.streams.gathering import (
+    MAX_BYTES,
     MAX_DOCUMENTS,
+    MaxBytes,
     MaxDocuments,
     Params,
+    check_bytes,
     check_held,
     check_numbers,
     each_key,
@@ -80,6 +84,7 @@ class Tail(Step):
     count: Count = Expression(10)
     offset: Annotated[Expression, Meta(description="How many to leave out at the very end.")] = Expression(0)
     max_documents: MaxDocuments = MAX_DOCUMENTS
+    max_bytes: MaxBytes = MAX_BYTES
 
     def build(self, setup: Setup) -> Action:
         check_numbers(self, setup, count=0, offset=0)
@@ -89,6 +94,8 @@ class Tail(Step):
 class _Tail(Gatherer):
     def __init__(self, settings: Tail, params: Params) -> None:
         self._limit = settings.max_documents
+        self._max_bytes = settings.max_bytes
+        self._gauge = MemoryGauge()
         self._offset = whole_number(settings, "offset", params)
         wanted = self._offset + whole_number(settings, "count", params)
         self._last: deque[Document] = deque(maxlen=min(wanted, self._limit + 1))
@@ -96,6 +103,10 @@ class _Tail(Gatherer):
     def add(self, documents: list[Document], source: str) -> Iterable[Document]:
         self._last += documents
         check_held(len(self._last), self._limit)
+        if len(self._last) > len(documents):  # What one batch brought is in memory anyway.
+            self._gauge.keep(len(self._last) - len(documents))
+            self._gauge.add(documents)
+            check_bytes(self._gauge.size, self._max_bytes)
         return ()
 
     def finish(self) -> Iterable[Document]:
@@ -119,6 +130,7 @@ class Batch(Step):
     by: Annotated[Expression | None, Meta(description="Keys: a change in one starts a new list too.")] = None
     into: Annotated[Path, Meta(description="Where each list goes; `$` gives the list itself.")] = Path("items")
     max_documents: MaxDocuments = MAX_DOCUMENTS
+    max_bytes: MaxBytes = MAX_BYTES
 
     def build(self, setup: Setup) -> Action:
         check_numbers(self, setup, size=1)
@@ -134,10 +146,18 @@ class _Batcher(Gatherer):
         self._params = params
         self._key: Any = None
         self._held: list[Document] = []
+        self._gauge = MemoryGauge()
 
     def add(self, documents: list[Document], source: str) -> Iterable[Document]:
-        if self._key_of is None:
-            return self._fill(documents)
+        ready = self._fill(documents) if self._key_of is None else self._fill_by_key(documents)
+        if ready:  # What is left came with this batch, which is in memory anyway.
+            self._gauge.keep(0)
+        elif len(self._held) > len(documents):
+            self._gauge.add(documents)
+            check_bytes(self._gauge.size, self._settings.max_bytes)
+        return ready
+
+    def _fill_by_key(self, documents: list[Document]) -> list[Document]:
         keys = [self._key_of(document, self._params) for document in documents]
         ready: list[Document] = []
         for key, document in zip(keys, documents, strict=True):

@@ -16,16 +16,20 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Meta
 
+from ultra_asgi._runtime.sizes import MemoryGauge
 from ultra_asgi.document import Document
 from ultra_asgi.expressions import Expression, sort_key
 from ultra_asgi.expressions.values import EPOCH, SAFE
 from ultra_asgi.steps.contract import Action, Gatherer, Setup, Step, step
 from ultra_asgi.steps.streams.gathering import (
+    MAX_BYTES,
     MAX_DOCUMENTS,
     Evaluate,
+    MaxBytes,
     MaxDocuments,
     NullSafe,
     Params,
+    check_bytes,
     check_held,
     each_key,
     gathering,
@@ -71,6 +75,7 @@ class Sort(Step):
     nulls: Annotated[Nulls | list[Nulls], Meta(description="Where null goes, for all keys or for each.")] = "last"
     null_safe: NullSafe = False
     max_documents: MaxDocuments = MAX_DOCUMENTS
+    max_bytes: MaxBytes = MAX_BYTES
 
     def build(self, setup: Setup) -> Action:
         keys = each_key(self.by, self.null_safe)
@@ -87,15 +92,16 @@ class Sort(Step):
             _Column(key.evaluate, order.startswith("desc"), b"\x00" if place == "first" else b"\xff")
             for key, order, place in zip(keys, orders, nulls, strict=False)
         ]
-        return gathering(partial(_Sorter, columns, self.max_documents), "after", means="input")
+        return gathering(partial(_Sorter, columns, self), "after", means="input")
 
 
 class _Sorter(Gatherer):
     """An entry is a document's encoded keys and then its position, which settles every tie."""
 
-    def __init__(self, columns: list[_Column], limit: int, params: Params) -> None:
+    def __init__(self, columns: list[_Column], settings: Sort, params: Params) -> None:
         self._columns = columns
-        self._limit = limit
+        self._settings = settings
+        self._gauge = MemoryGauge()
         self._params = params
         self._documents: list[Document] = []
         self._runs: list[list[bytes]] = []
@@ -103,10 +109,15 @@ class _Sorter(Gatherer):
 
     def add(self, documents: list[Document], source: str) -> Iterable[Document]:
         start = len(self._documents)
-        check_held(end := start + len(documents), self._limit)
+        check_held(end := start + len(documents), self._settings.max_documents)
         keys = [self._encoded(column, documents) for column in self._columns]
-        self._unsorted += map(b"".join, zip(*keys, map(_POSITION.pack, range(start, end)), strict=True))
+        entries = list(map(b"".join, zip(*keys, map(_POSITION.pack, range(start, end)), strict=True)))
+        self._unsorted += entries
         self._documents += documents
+        if start:  # The first batch is in memory anyway, and is often the only one.
+            self._gauge.add(documents)
+            self._gauge.add(entries)
+            check_bytes(self._gauge.size, self._settings.max_bytes)
         if len(self._unsorted) >= _RUN:
             self._runs.append(sorted(self._unsorted))
             self._unsorted = []
