@@ -5,7 +5,7 @@ ones stand in a table of the same form, so a module is imported only once a pipe
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property
 from importlib import import_module
 from typing import Generic, TypeVar
@@ -16,11 +16,15 @@ T = TypeVar("T")
 
 
 class Registry(Generic[T]):
-    def __init__(self, noun: str, group: str, built_in: Mapping[str, str]) -> None:
-        """`group` is the group of entry points, and `built_in` gives the module of each name that we declare."""
+    def __init__(self, noun: str, group: str, built_in: Mapping[str, str], yielding: Container[str] = ()) -> None:
+        """`group` is the group of entry points, and `built_in` gives the module of each name that we declare.
+
+        The `yielding` names were added after a release, when a program may have had them. Its own declaration wins.
+        """
         self._noun = noun
         self._group = group
         self._built_in = built_in
+        self._yielding = yielding
         self._declared: dict[str, T] = {}
         self._origins: dict[str, str] = {}
 
@@ -33,8 +37,15 @@ class Registry(Generic[T]):
             raise DefinitionError(f"the {self._noun} needs a name, as the decorator's first argument")
         self._import_owners(name)
         origin = _origin(declared or value)
+        if name in self._yielding and getattr(declared or value, "__module__", "") == self._built_in[name]:
+            self._declared.setdefault(name, value)
+            return
         if self._origins.setdefault(name, origin) != origin:
-            owner = "built in" if name in self._built_in else f"declared by {self._origins[name]}"
+            owner = (
+                "built in"
+                if name in self._built_in and name not in self._yielding
+                else f"declared by {self._origins[name]}"
+            )
             raise DefinitionError(f'the {self._noun} "{name}" is already {owner}; give {origin} another name')
         self._declared[name] = value
 

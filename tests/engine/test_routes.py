@@ -396,3 +396,19 @@ async def test_the_log_names_the_step_that_dropped_the_document(steps, connectio
     assert (response.status_code, response.json()["detail"]) == (504, "the pipeline ended without an output")
     assert 'the step "drop" dropped the document' in caplog.messages[0]
     assert "no_output: 204" in caplog.messages[0]
+
+
+@pytest.mark.parametrize(
+    ("steps", "body", "status"),
+    [
+        ({"a": mapper("$content.total")}, None, 400),
+        ({"a": {"kind": "split", "path": "$content"}}, None, 400),
+        ({"a": same, "b": {"kind": "mapper", "pass_through": True}, "c": mapper("$content")}, None, 400),
+        ({"a": mapper("$content.total")}, {}, 500),
+        ({"a": mapper("$query"), "b": mapper("$content")}, None, 500),
+        ({"a": {"kind": "mapper", "drop": "$content"}, "b": mapper("$content")}, {}, 500),
+        ({"a": mapper("$content ?? 'none'")}, None, 200),
+    ],
+)
+async def test_a_body_that_is_read_and_was_not_sent_is_the_clients_fault(steps, body, status):
+    assert (await client(Pipeline(steps)).post("/", json=body)).status_code == status

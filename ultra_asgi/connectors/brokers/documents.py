@@ -17,7 +17,7 @@ ID_HEADER = "ultra-message-id"
 """Carries a message's id where the broker has no place for one."""
 MAX_ID = 200
 MAX_HEADER = 8192
-_NOT_HEADERS = CREDENTIALS | {"content", "message_id", "attempt", "content-length"}
+_NOT_HEADERS = CREDENTIALS | {"content", "message_id", "attempt", "content-length", "args", "caller"}
 
 
 def to_document(message: Message, attempt: int, content_type: str | None) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from time import monotonic
 from typing import Any
 
-from ultra_asgi.document import Binary, Context, Document
+from ultra_asgi.document import Binary, Context, Document, is_request
 from ultra_asgi.engine.runtime.channels import Channel, Pipe
-from ultra_asgi.errors import CallError, PipelineError, describe_error, root_cause
+from ultra_asgi.errors import CallError, HTTPError, PipelineError, describe_error, root_cause
+from ultra_asgi.expressions import MissingField
 from ultra_asgi.redaction import Secrets
 
 TURN_SECONDS = 0.002
@@ -70,7 +71,7 @@ class Failure(Exception):
     ) -> None:
         super().__init__(number)  # Not the document, which error trackers would show.
         self.number = number
-        self.error = error
+        self.error = _missing_body(error) or error
         self.original = original
         self.details = details or {}
 
@@ -91,3 +92,12 @@ class Failure(Exception):
         error = PipelineError(secrets.hide(f'step "{step}" failed{row}: {describe_error(self.error)}'), step)
         error.__cause__ = self.error
         return error
+
+
+def _missing_body(error: BaseException) -> HTTPError | None:
+    """An expression that finds no `$content` in a request which had no body is the client's fault."""
+    if not (isinstance(error, MissingField) and error.field == "content" and isinstance(error.document, dict)):
+        return None
+    request = error.document  # Or a copy of it, from which a step may have dropped the content.
+    has_body = request.get("content-length", "0") != "0" or "transfer-encoding" in request
+    return HTTPError(400, "the request's body is missing") if is_request(request) and not has_body else None

@@ -90,6 +90,8 @@ class Action:
     """For `gather`: whether a connection with several `from` brings each source's stream, instead of joining them."""
     header: Mapping[str, Any] | None = None
     """For a `gather` that gives `binary`: the header of that `Binary`."""
+    needs_stream: str = ""
+    """For `gather`: what to advise where a trigger leads to it with no stream between, so that it gets one document."""
     stops: bool = False
     """For `gather`: whether it may set `done`. Its stream then makes no more at a time than are `wanted`."""
 

@@ -41,6 +41,7 @@ def calling(send: Action, step: Action) -> Action:
         call=with_context if send.second == "context" else partial(step.call, send.call),
         second=send.second,
         overlaps=send.overlaps,
+        reads=None if send.reads is None else step.reads,  # A policy's expression may read any field.
         shares="anything" if send.shares == "anything" else step.shares,
         each_call=lambda apply: calling(apply(send), step),
         read_only=send.read_only and calling(send.read_only, step),
