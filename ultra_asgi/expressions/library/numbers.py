@@ -33,6 +33,7 @@ function = Family("Global")
 maths = Family("Math", takes=float, gives=float)
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 _FIXED = [f"%.{digits}f" for digits in range(21)]
+_DOUBLED = [float(2 << digits) for digits in range(21)]
 _EXACT = decimals.context(25_000, ROUND_HALF_UP)  # Room for the largest decimal and the most places.
 _POLES: dict[tuple[str, float], float] = {("log1p", -1): -inf, ("atanh", -1): -inf, ("atanh", 1): inf}
 _POLES |= {(name, 0): -inf for name in ("log", "log2", "log10")}  # Python raises where these are infinite.
@@ -78,7 +79,7 @@ def to_fixed(number: float, digits: int = 0) -> str:
     if type(number) is Decimal:  # type: ignore[comparison-overlap]
         return _fixed_decimal(number, digits)
     # Python rounds an exact half to even. A float is one only if this product is an odd integer.
-    if 0 <= digits <= 20 and -1e15 < number < 1e15 and number and number * (2 << digits) % 2.0 != 1.0:
+    if 0 <= digits <= 20 and -1e15 < number < 1e15 and number and number * _DOUBLED[digits] % 2.0 != 1.0:
         return _FIXED[digits] % number
     _check_digits(digits)
     return f"{_rounded(number, digits):f}" if type(number) is int or abs(number) < 1e21 else to_text(number)
@@ -161,10 +162,11 @@ def parse_float(text: str) -> float:
     return to_number(found[0]) if found else nan
 
 
-@function("parseInt Number.parseInt", "parseInt('42px')", 42)
+_FAST_PARSE_INT = {1: "int({0}) if len({0}) < 2000 and {0}.isdigit() and {0}.isascii() else {call}({0})"}
+
+
+@function("parseInt Number.parseInt", "parseInt('42px')", 42, _FAST_PARSE_INT)
 def parse_int(text: str, radix: int = 0) -> float:
-    if not radix and len(text) < 2000 and text.isdigit() and text.isascii():
-        return int(text)
     text = text.lstrip(SPACE).lower()
     sign = -1 if text.startswith("-") else 1
     text = text[1:] if text.startswith(("+", "-")) else text
