@@ -151,7 +151,7 @@ def test_workers_have_the_env_file_and_the_json_log_and_end_with_their_parent(se
     lines = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
     said, failed = [line for line in lines if line.get("request_id") == request_id]
     assert (said["level"], said["task"], said["step"], said["fields"]) == ("info", "sell", "say", {"shop": "corner"})
-    assert (failed["level"], failed["task"]) == ("error", "sell")
+    assert (failed["level"], failed["task"], failed["step"]) == ("error", "sell", "fail")
     assert {"path": "/sell", "status": 500} in [{key: line.get(key) for key in ("path", "status")} for line in lines]
 
 

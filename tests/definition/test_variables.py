@@ -1,3 +1,5 @@
+from typing import Any
+
 import jsonschema_rs
 import pytest
 
@@ -95,3 +97,16 @@ def test_the_schema_takes_a_variable_for_a_number():
         return validator.is_valid({"include": "_shared.yaml", "task": {"timeout": timeout}, "steps": steps})
 
     assert (fits("${T:-5}"), fits(5), fits("soon")) == (True, True, False)
+
+
+async def test_an_untyped_setting_and_a_childs_param_read_variables(monkeypatch):
+    class Untyped(Step):
+        value: Any
+
+        def run(self, document):
+            return {"value": self.value}
+
+    monkeypatch.setenv("V", "3")
+    assert await Pipeline([{"kind": "u", "value": "${V:-1}"}], kinds={"u": Untyped}).run({}) == [{"value": 3}]
+    child = {"params": {"n": "a${V:-1}"}, "steps": {"a": {"kind": "mapper", "map": {"$n": "_n"}, "timeout": "${V}"}}}
+    assert await Pipeline([child]).run({}) == [{"n": "a3"}]

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ultra_asgi.errors import PipelineError
+
 FORMAT_VARIABLE = "ULTRA_LOG_FORMAT"
 
 logger = logging.getLogger("ultra_asgi")
@@ -37,6 +39,8 @@ class JsonFormatter(logging.Formatter):
             "message": record.getMessage().strip(),
         }
         line |= {name: value for name in _EXTRAS if (value := getattr(record, name, None))}
+        if record.exc_info and isinstance(error := record.exc_info[1], PipelineError) and error.step:
+            line.setdefault("step", error.step)
         if record.name == "uvicorn.access" and isinstance(record.args, tuple):
             line |= zip(_OF_ACCESS, record.args, strict=False)
         if record.exc_text:  # It has its secrets hidden, so it comes before `exc_info`.

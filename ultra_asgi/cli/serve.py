@@ -77,7 +77,7 @@ def command(
     feed: Annotated[str | None, typer.Option(metavar="URL", help="Hand requests to workers, through NATS.")] = None,
     redeliver: Annotated[bool, typer.Option("--redeliver", help="With --feed: let a POST or PATCH repeat.")] = False,
 ) -> None:
-    """Serve each pipeline at /<name>, beside /healthz, /readyz, /metrics and /openapi.json."""
+    """Serve each pipeline at /<name>, beside /healthz, /readyz, /metrics, /openapi.json and /docs."""
     import uvicorn
 
     from ultra_asgi._runtime.slow_clients import GuardedProtocol

@@ -40,7 +40,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         bool | None, Meta(description="End every stream around the step, not just the innermost. Formatters do.")
     ] = None
     preview: Annotated[bool | None, Meta(description="Whether a preview runs the step.")] = None
-    sample: Annotated[Any, Meta(description="Stands in for the step's output in a preview.")] = UNSET
+    sample: Annotated[Any, Verbatim, Meta(description="Stands in for the step's output in a preview.")] = UNSET
 
 
 class Connection(NamedTuple):

@@ -237,7 +237,7 @@ class _Children:
         self._name = name
 
     def from_steps(self, steps: Mapping[str, Any], connections: Any, params: Params) -> Action:
-        loader = self._counted()
+        loader, params = self._counted(), self._with_variables(params)
         known = len(loader.definition.mistakes)
         values = {**loader.params, **dict.fromkeys(params), **_fixed(params)}
         inner = replace(loader, params=values, place=(*loader.place, "steps", self._name), parent=loader)
@@ -247,7 +247,7 @@ class _Children:
         return self.adopt(graph, params, inherits=True)
 
     def from_file(self, file: str, params: Params) -> Action:
-        loader = self._counted()
+        loader, params = self._counted(), self._with_variables(params)
         path = loader.definition.folder / file
         if path.resolve() in [Path(each.definition.file).resolve() for each in loader.lineage]:
             raise DefinitionError(f'"{file}" would run itself without end; name another file')
@@ -281,6 +281,14 @@ class _Children:
                 self.report("this param chooses a host to call, so it cannot come from a document", "params", name)
         fixed = _fixed(params) if inherits else graph.params
         return child_action(graph, fixed, computed, inherits, files, frozenset(outer))
+
+    def _with_variables(self, params: Params) -> Params:
+        loader = self._loader
+        place = (*loader.place, "steps", self._name, "params")
+        return {
+            name: param_value(value, None, (*place, name), loader.definition, loader.secrets)
+            for name, value in params.items()
+        }
 
     def _counted(self) -> _Loader:
         lineage = self._loader.lineage

@@ -18,7 +18,14 @@ from ultra_asgi.document import NOTHING
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.settings.text import spelled_value
-from ultra_asgi.settings.variables import VARIABLE, expand_variables, has_variables, source_of
+from ultra_asgi.settings.variables import (
+    VARIABLE,
+    default_in,
+    expand_variables,
+    has_variables,
+    may_be_template,
+    source_of,
+)
 
 S = TypeVar("S", bound=Struct)
 Problem = tuple[str, tuple[str | int, ...]]
@@ -104,7 +111,7 @@ def with_variables(
 ) -> dict[str, Any] | None:
     """Read the variables in each setting that is declared as text, a number, a choice, or a list or mapping of them.
 
-    Expressions, `Verbatim` text and settings of any type are left as they are. Give `None` after a mistake.
+    Expressions, `Verbatim` text and what lies inside untyped data are left as they are. Give `None` after a mistake.
     """
     problems: list[Problem] = []
 
@@ -129,11 +136,13 @@ def with_variables(
 
 def _read_text(text: str, hint: Any, secrets: Secrets | None, setting: str) -> Any:
     types = [get_origin(each) or each for each in alternatives(hint)]
-    if Any in types or any(map(is_expression, types)):
+    if any(map(is_expression, types)) or (Any in types and may_be_template(text)):
         return text
     expanded = expand_variables(text, secrets, setting, any_case=False)
     if VARIABLE.fullmatch(text):  # Where text would do as well, "false" and "5" still mean what they spell.
         value = spelled_value(expanded)
+        if Any in types and not isinstance(spelled_value(default_in(text) or ""), str):
+            return value
         if isinstance(value, list) and (list in types or tuple in types):
             return value
         if type(value) in (bool, int, float) and type(value) in types:
@@ -142,17 +151,17 @@ def _read_text(text: str, hint: Any, secrets: Secrets | None, setting: str) -> A
 
 
 def _member_type(hint: Any, key: str | int) -> Any:
-    """Give the declared type of a mapping's member or a list's item, or `Any`."""
+    """Give the declared type of a mapping's member or a list's item. What lies in untyped data is `Verbatim`."""
     for each in alternatives(hint):
         arguments = get_args(each)
         if isinstance(key, int):
-            if _is_list(each):
+            if _is_list(each) and arguments[0] is not Any:
                 return arguments[0]
         elif isinstance(each, type) and issubclass(each, Struct) and key in fields_of(each):
             return fields_of(each)[key].type
-        elif get_origin(each) in (dict, Mapping) and arguments:
+        elif get_origin(each) in (dict, Mapping) and arguments and arguments[1] is not Any:
             return arguments[1]
-    return Any
+    return Annotated[Any, Verbatim]
 
 
 def _value_at(value: Any, path: Iterable[str | int]) -> Any:
