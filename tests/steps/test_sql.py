@@ -124,7 +124,7 @@ async def test_a_parameter_of_the_wrong_type_is_422(kind, value):
 async def test_an_error_rolls_back_and_shows_no_parameter(db):
     statements = ["CREATE TABLE extra (a TEXT)", "INSERT INTO items VALUES (3, :v)", "INSERT INTO items VALUES (1, :v)"]
     error = await failure(db.load(sql(statements)), {"v": "private"})
-    assert type(error).__name__ == "IntegrityError"
+    assert error.status == 409
     assert "private" not in str(error)
     assert await db.ids() == [1, 2]
     assert "extra" in str(await failure(db.load(sql("SELECT * FROM extra"))))
@@ -262,7 +262,7 @@ def test_only_a_query_does_not_write(statement, writes):
 
 def test_a_trigger_keeps_its_semicolons():
     trigger = "CREATE TRIGGER t AFTER INSERT ON a BEGIN SELECT CASE WHEN 1 THEN 2 END; DELETE FROM b; END"
-    assert [each.text for each in read_statements(f"{trigger}; SELECT $$;$$")] == [trigger, "SELECT $$;$$"]
+    assert [each.text for each in read_statements(f"{trigger}; SELECT $$;$$", "postgres")] == [trigger, "SELECT $$;$$"]
 
 
 def test_parameters_are_the_declared_input():
@@ -304,8 +304,8 @@ async def test_postgresql_stops_at_max_rows(postgres_url):
 
 def test_a_field_written_into_sql_is_a_mistake():
     with pytest.raises(DefinitionError, match="write :name"):
-        read_statements("SELECT * FROM items WHERE id = $id")
-    assert read_statements("SELECT data ->> '$.a', $q$ $b $q$ FROM v$session")[0].is_query
+        read_statements("SELECT * FROM items WHERE id = $id", "sqlite")
+    assert read_statements("SELECT data ->> '$.a', $q$ $b $q$ FROM v$session", "postgres")[0].is_query
 
 
 async def test_an_empty_list_of_text(db):

@@ -1,23 +1,28 @@
-"""The `sql` kind. SQLAlchemy is imported only when such a step is built."""
+"""The `sql` kind. A database's libraries are imported only when such a step is built."""
 
-from collections.abc import AsyncIterator, Awaitable, Mapping
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from hashlib import sha256
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from ultra_asgi.connectors.sql.account import DatabaseAccount
-from ultra_asgi.connectors.sql.statements import Statement, read_statements
-from ultra_asgi.connectors.sql.values import TypeName, json_schema
+from ultra_asgi.connectors.sql.account import DatabaseAccount, statements_for
+from ultra_asgi.connectors.sql.driver import Driver, Statement
+from ultra_asgi.connectors.sql.query import Query, Request
+from ultra_asgi.connectors.sql.spans import Attributes, attributes_of, described
+from ultra_asgi.connectors.sql.transactions import open_transactions
+from ultra_asgi.connectors.sql.values import TypeName, json_schema, parameter_converter
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.expressions import Expression, Path, path_text, type_name
+from ultra_asgi.observe.hooks import recording_span
+from ultra_asgi.settings.conversion import Verbatim
 from ultra_asgi.steps.contract import Action, Setup, Step, step
+from ultra_asgi.steps.contract.outgoing import Outgoing, Send, calling
 from ultra_asgi.steps.facts import meaning_of_result
-
-if TYPE_CHECKING:
-    from ultra_asgi.connectors.sql.query import Query
 
 Params = Mapping[str, Any]
 
@@ -37,7 +42,9 @@ class Sql(Step):
     """
 
     account: Annotated[str, Meta(description="The account that has the database's `url`.")]
-    statement: Annotated[str | list[str], Meta(description="SQL with `:name` parameters; the last gives the result.")]
+    statement: Annotated[
+        str | list[str], Verbatim, Meta(description="SQL with `:name` parameters; the last gives the result.")
+    ]
     bind: Annotated[
         dict[str, Expression] | None, Meta(description="Each parameter's expression. By default, `:id` is `$id`.")
     ] = None
@@ -56,45 +63,72 @@ class Sql(Step):
     max_rows: Annotated[int, Meta(ge=1, description="Rows that `output: rows` may hold.")] = 100_000
 
     def build(self, setup: Setup) -> Action:
-        statements = self._read_statements(setup)
-        names = list(dict.fromkeys(name for statement in statements for name in statement.parameters))
+        account = setup.account(self.account, DatabaseAccount)
+        driver = account.driver(setup.folder_of(self.account)) if account else None
+        statements = self._read_statements(driver, setup)
+        names = list(dict.fromkeys(each.name for statement in statements for each in statement.parameters))
         if statements:
             self._check_bind(names, setup)
         if self.for_each and self.output != "rows":
             setup.mistake("`for_each` gives `{rows, count}`; leave `output` out", "output")
-        account = setup.account(self.account, DatabaseAccount)
-        if account is None or not statements:
+        if account is None or driver is None or not statements:
             return Action(lambda document: document, shape="batches" if self.output == "stream" else "one")
 
-        url = account.checked_url(setup.folder)
-        from ultra_asgi.connectors.sql.pool import is_in_memory, missing_file
-        from ultra_asgi.connectors.sql.query import Query
-
-        account.setup_statements(setup.folder)  # What is wrong with them shows at load.
-        pool = setup.client(self.account, account)
-        query = Query(statements, pool, url, self.types or {}, self.output, self.max_rows, self.not_found)
-        if not (query.writes or account.setup) and (file := missing_file(url)):
-            query.until_made = file, setup.resource(partial(DatabaseAccount(url="sqlite://").open, setup.folder))
-        bind = self.bind or {name: Expression(path_text([name])) for name in names}
-        sets_up = account.setup is not None and not is_in_memory(url)
+        query = self._query(statements, account, driver, setup)
+        runner = _Runner(self, statements, self.bind or {name: Expression(path_text([name])) for name in names})
+        attributes = attributes_of(driver, statements)
+        send, preview = (partial(_send, run, attributes) for run in (query.run, query.preview))
         action = Action(
-            _Runner(self, query, bind, read_only=False).call,
-            shape="batches" if self.output == "stream" else "one",
+            runner.one,
             mode="async",
             second="params",
-            writes=query.writes or sets_up,
+            writes=query.writes or (account.setup is not None and not driver.is_in_memory),
             mutates=False,
             shares="input" if self.into else "nothing",
             means=meaning_of_result(self.into, "data"),
             span_kind="CLIENT",
             input_schema=self._input_schema(names),
-            files=(setup.folder / account.setup,) if account.setup else (),
+            files=(setup.folder_of(self.account) / account.setup,) if account.setup else (),
         )
-        return replace(action, read_only=replace(action, call=_Runner(self, query, bind, read_only=True).call))
+        if self.output == "stream":
+            action = replace(action, call=partial(runner.stream, send), shape="batches")
+            return replace(action, read_only=replace(action, call=partial(runner.stream, preview)))
+        fixed = (driver.identity, self.statement, self.types, self.output, self.max_rows)
+        sending = Action(
+            send,
+            mode="async",
+            second="params",
+            writes=query.writes,
+            mutates=False,
+            shares="nothing",
+            call_key=partial(_call_key, sha256(repr(fixed).encode()).digest()),
+        )
+        return calling(replace(sending, read_only=replace(sending, call=preview)), action)
 
-    def _read_statements(self, setup: Setup) -> list[Statement]:
+    def _query(self, statements: list[Statement], account: DatabaseAccount, driver: Driver, setup: Setup) -> Query:
+        account.setup_statements(setup.folder_of(self.account))  # What is wrong with them shows at load.
+        query = Query(
+            statements,
+            driver,
+            self.account,
+            setup.client(self.account, account),
+            types=self.types or {},
+            output=self.output,
+            max_rows=self.max_rows,
+            not_found=self.not_found,
+            for_each=self.for_each is not None,
+        )
+        if not (query.writes or account.setup) and (file := driver.missing_file()):
+            query.until_made = (
+                file,
+                setup.resource(partial(DatabaseAccount(url="sqlite://").open, setup.folder_of(self.account))),
+            )
+        return query
+
+    def _read_statements(self, driver: Driver | None, setup: Setup) -> list[Statement]:
+        script = self.statement if isinstance(self.statement, str) else "\n;".join(self.statement)
         try:
-            return read_statements(self.statement if isinstance(self.statement, str) else "\n;".join(self.statement))
+            return statements_for(driver, script)
         except DefinitionError as error:
             setup.mistake(str(error), "statement")
             return []
@@ -121,32 +155,47 @@ class Sql(Step):
         return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-class _Runner:
-    """Takes a query's parameters from a document, and makes the outputs of its result."""
+def _send(run: Callable[[Request], Awaitable[Any]], attributes: Attributes, call: Outgoing, params: Params) -> Any:
+    span = recording_span()
+    if span is None:
+        return run(call.request)
+    return described(span, attributes, call.request, run(call.request))
 
-    def __init__(self, settings: Sql, query: "Query", bind: dict[str, Expression], read_only: bool) -> None:
-        self._query = query
-        self._parameters = [(name, value.evaluate, query.converter(name)) for name, value in bind.items()]
+
+def _call_key(fixed: bytes, call: Outgoing) -> bytes:
+    if open_transactions.get():  # What it sees may never be committed, so it is nobody else's.
+        return os.urandom(32)
+    return fixed + repr(call.request).encode()
+
+
+class _Runner:
+    """Takes the parameters' values from a document, and makes the outputs of the result."""
+
+    def __init__(self, settings: Sql, statements: list[Statement], bind: dict[str, Expression]) -> None:
+        lists = {each.name for statement in statements for each in statement.parameters if each.members}
+        types = settings.types or {}
+        self._parameters = [
+            (name, value.evaluate, parameter_converter(name, types.get(name), name in lists))
+            for name, value in bind.items()
+        ]
         self._for_each = settings.for_each
         self._into = settings.into
-        self._read_only = read_only
-        self.call = self._stream if settings.output == "stream" else self._one
 
-    async def _one(self, document: Document, params: Params) -> Document:
-        output = await self._run(document, params)
+    async def one(self, send: Send, document: Document, params: Params) -> Document:
+        output = await send(Outgoing(document, self._request(document, params)), params)
         return self._into.set(document, output) if self._into else output
 
-    async def _stream(self, document: Document, params: Params) -> AsyncIterator[list[Document]]:
-        for rows in await self._run(document, params):
+    async def stream(self, send: Send, document: Document, params: Params) -> AsyncIterator[list[Document]]:
+        for rows in await send(Outgoing(document, self._request(document, params)), params):
             yield [self._into.set(document, row) for row in rows] if self._into else rows
 
-    def _run(self, document: Document, params: Params) -> Awaitable[Any]:
+    def _request(self, document: Document, params: Params) -> Request:
         if self._for_each is None:
-            return self._query.run(self._values(params, document), self._read_only)
+            return self._values(document, params)
         elements = self._for_each.evaluate(document, params)
         if not isinstance(elements, list):
             raise TypeError(f"`for_each` must give a list, not {type_name(elements)}")
-        return self._query.run_for_each(elements, partial(self._values, params), self._read_only)
+        return [self._values(element, params) for element in elements]
 
-    def _values(self, params: Params, document: Document) -> dict[str, Any]:
+    def _values(self, document: Document, params: Params) -> dict[str, Any]:
         return {name: convert(evaluate(document, params)) for name, evaluate, convert in self._parameters}

@@ -1,17 +1,16 @@
-"""A database account, and the SQLAlchemy URL that it stands for."""
+"""A database account, and the driver that its URL calls for."""
 
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
 from ultra_asgi.connectors.accounts import Account, account_type
-from ultra_asgi.connectors.sql.statements import Statement, read_statements
+from ultra_asgi.connectors.sql.driver import Driver, Statement
+from ultra_asgi.connectors.sql.pool import Pool, open_pool
+from ultra_asgi.connectors.sql.url import read_url
 from ultra_asgi.errors import DefinitionError, needs_extra
-
-if TYPE_CHECKING:
-    from sqlalchemy import URL
 
 
 @account_type("sql")
@@ -22,50 +21,40 @@ class DatabaseAccount(Account):
     pool_size: Annotated[int, Meta(ge=1, description="Connections that are open at once.")] = 10
     setup: Annotated[str | None, Meta(description="A file of SQL that runs each time the pool opens.")] = None
 
-    def open(self, folder: Path) -> AbstractAsyncContextManager[Any]:
-        from ultra_asgi.connectors.sql.pool import open_pool
+    def open(self, folder: Path) -> AbstractAsyncContextManager[Pool]:
+        return open_pool(self.driver(folder), self.pool_size, self.setup_statements(folder))
 
-        return open_pool(self.checked_url(folder), self.pool_size, self.setup_statements(folder))
+    def driver(self, folder: Path) -> Driver:
+        """Choose the driver, and import only the library that it needs."""
+        url = read_url(self.url, self.username, self.password)
+        if url.backend == "sqlite" and url.library in ("", "pysqlite", "aiosqlite"):
+            from ultra_asgi.connectors.sql.sqlite import Sqlite
+
+            return Sqlite(url, folder)
+        if url.backend in ("postgres", "postgresql"):
+            with needs_extra("postgresql"):
+                from ultra_asgi.connectors.sql.postgres import Postgres, is_supported
+            if is_supported(url):
+                return Postgres(url)
+        with needs_extra("sql"):
+            from ultra_asgi.connectors.sql.alchemy import Alchemy
+        return Alchemy(self.url, self.username, self.password)
 
     def setup_statements(self, folder: Path) -> list[Statement]:
+        if self.setup is None:
+            return []
+        driver = self.driver(folder)
         try:
-            return [] if self.setup is None else read_statements((folder / self.setup).read_text("utf-8-sig"))
+            statements = statements_for(driver, (folder / self.setup).read_text("utf-8-sig"))
+            if any(statement.parameters for statement in statements):
+                raise DefinitionError("it has a :name parameter, to which nothing gives a value")
         except (OSError, UnicodeDecodeError, DefinitionError) as error:
             raise DefinitionError(f'the account\'s setup file "{self.setup}" cannot be used: {error}') from None
-
-    def checked_url(self, folder: Path) -> "URL":
-        """Give a URL whose driver is installed and blocks, since transactions run in threads."""
-        with needs_extra("sql"):
-            from sqlalchemy import exc, make_url
-
-            from ultra_asgi.connectors.sql.pool import is_in_memory
-        try:
-            url = make_url(self.url.strip()).set(username=self.username, password=self.password)
-            if url.drivername in ("postgres", "postgresql", "postgresql+asyncpg", "postgresql+psycopg_async"):
-                url = url.set(drivername="postgresql+psycopg")
-            elif url.get_dialect().is_async:
-                url = url.set(drivername=url.get_backend_name())
-        except exc.NoSuchModuleError:
-            raise DefinitionError("SQLAlchemy does not know the kind of database that the URL begins with") from None
-        except (exc.ArgumentError, ValueError):
-            raise DefinitionError("expected a URL such as sqlite:///shop.db or postgresql://user@host/shop") from None
-        if "@" in (url.host or ""):
-            raise DefinitionError("the URL's password holds an @; write it as %40, or give `password` apart")
-        if url.get_backend_name() == "sqlite":
-            if url.host:
-                raise DefinitionError(f"a SQLite URL has three slashes: sqlite:///{url.host}")
-            if not is_in_memory(url) and "uri" not in url.query:
-                url = url.set(database=str(folder.absolute() / str(url.database)))
-        _import_driver(url)
-        return url
+        return statements
 
 
-def _import_driver(url: "URL") -> None:
-    dialect = url.get_dialect()
-    if dialect.driver == "psycopg":
-        with needs_extra("postgresql"):
-            import psycopg  # noqa: F401
-    try:
-        dialect.import_dbapi()
-    except ImportError as error:
-        raise DefinitionError(f'this database needs the driver "{error.name or dialect.driver}"; install it') from None
+def statements_for(driver: Driver | None, script: str) -> list[Statement]:
+    """Read `script` in the driver's dialect. sqlglot is imported only now, since that takes a while."""
+    with needs_extra("sql"):
+        from ultra_asgi.connectors.sql.statements import read_statements
+    return read_statements(script, driver.dialect if driver else "postgres")

@@ -1,199 +1,239 @@
-"""Run transactions on pooled connections, and roll back those whose caller has gone.
+"""A plain queue of connections, for any driver.
 
-A whole transaction is one job for one thread: that crosses between the loop and a thread once, and suits every driver.
+The pool has a fixed number of places, each empty or holding a connection. A connection goes back to its place only
+with no transaction open. Where its caller was cancelled, a task of the pool sees to that, so the caller never waits.
+One that does not answer in time is closed, and so are the idle ones, since what struck one has likely struck all.
 """
 
 import asyncio
-import re
-import threading
-import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from contextvars import Context
+from time import monotonic
+from typing import TypeVar
 
-from sqlalchemy import URL, Connection, QueuePool, TextClause, bindparam, create_engine, event, text
-from sqlalchemy.exc import DBAPIError
-
-from ultra_asgi._runtime.threads import in_thread
-from ultra_asgi.connectors.sql.statements import Statement
+from ultra_asgi.connectors.sql.driver import Connection, Driver, Statement, Work
+from ultra_asgi.connectors.sql.failures import Failure
 
 T = TypeVar("T")
 
-_INTERRUPT_EVERY = 0.05
-_INTERRUPTS = {"pysqlite": "interrupt", "psycopg": "cancel_safe", "psycopg2": "cancel", "oracledb": "cancel"}
-_CONNECT_ARGUMENTS: dict[str, dict[str, Any]] = {
-    "pysqlite": {"check_same_thread": False},
-    "psycopg": {"prepare_threshold": None},  # A prepared query fails for good once a migration changes its columns.
-}
-_READ_ONLY = {"sqlite": "PRAGMA query_only = ON", "postgresql": "SET TRANSACTION READ ONLY"}
-_REFUSED_WRITE = {"sqlite_errorname": "SQLITE_READONLY", "sqlstate": "25006", "pgcode": "25006"}
-
-
-class AbandonedError(Exception):
-    """Nobody waits for the transaction any more."""
-
-
-def is_in_memory(url: URL) -> bool:
-    if url.get_backend_name() != "sqlite":
-        return False
-    return (url.database or ":memory:").removeprefix("file:") == ":memory:" or url.query.get("mode") == "memory"
-
-
-def missing_file(url: URL) -> Path | None:
-    """Give the SQLite file that connecting to `url` would create."""
-    if url.get_backend_name() != "sqlite" or is_in_memory(url) or "uri" in url.query:
-        return None
-    file = Path(str(url.database))
-    return file if file.parent.is_dir() and not file.exists() else None
-
-
-def clause(statement: Statement, empty_lists: Sequence[str] = ()) -> TextClause:
-    """`empty_lists` is for PostgreSQL, where SQLAlchemy's own empty list can be compared only with numbers."""
-    sql = statement.text
-    for name in empty_lists:
-        sql = re.sub(
-            rf"(?i:\b(NOT\s+)?IN)\s*:{name}\b", lambda found: " <> ALL('{}')" if found[1] else " = ANY('{}')", sql
-        )
-    kept = [name for name in statement.lists if name not in empty_lists]
-    return text(sql).bindparams(*(bindparam(name, expanding=True) for name in kept))
-
-
-class Transaction(Generic[T]):
-    """One attempt at `work`, which its caller may abandon from another thread. A `read_only` one never commits."""
-
-    def __init__(self, work: Callable[["Transaction[T]"], T], read_only: bool = False) -> None:
-        self._work = work
-        self.read_only = read_only
-        self._abandoned = False
-        self._lock = threading.Lock()
-        self._connection: Connection
-        self._interrupt: Callable[[], None] | None = None
-        self.is_committing = False
-
-    @property
-    def dialect(self) -> str:
-        return self._connection.dialect.name
-
-    def check(self) -> None:
-        if self._abandoned:
-            raise AbandonedError
-
-    def execute(self, statement: TextClause, parameters: Any = None, **options: Any) -> Any:
-        self.check()
-        return self._connection.execute(statement, parameters, execution_options=options)
-
-    def run(self, connection: Connection, begin: str | None) -> T:
-        self._connection = connection
-        driver = connection.connection.driver_connection
-        self._interrupt = getattr(driver, _INTERRUPTS.get(connection.dialect.driver, ""), None)
-        try:
-            if begin:
-                connection.exec_driver_sql(begin)
-            if self.read_only:
-                return self._run_read_only()
-            result = self._work(self)
-            self.check()
-            self.is_committing = True
-            connection.commit()
-            return result
-        finally:
-            with self._lock:  # No interrupt may reach the rollback, or the connection's next user.
-                self._interrupt = None
-
-    def _run_read_only(self) -> T:
-        """Have the database refuse each write, where it can. Returning the connection rolls back in any case."""
-        if self.dialect in _READ_ONLY:
-            self._connection.exec_driver_sql(_READ_ONLY[self.dialect])
-        try:
-            return self._work(self)
-        except DBAPIError as error:
-            if any(getattr(error.orig, name, None) == code for name, code in _REFUSED_WRITE.items()):
-                raise PermissionError(f"a preview's SQL is read-only, and this would write: {error.orig}") from None
-            raise
-        finally:
-            if self.dialect == "sqlite":  # There the setting outlasts the transaction.
-                with self._lock:
-                    self._interrupt = None
-                self._connection.exec_driver_sql("PRAGMA query_only = OFF")
-
-    def abandon(self) -> None:
-        self._abandoned = True
-        if self._interrupt is not None:
-            threading.Thread(target=self._keep_interrupting, name="ultra-interrupt", daemon=True).start()
-
-    def _keep_interrupting(self) -> None:
-        """An interrupt that comes just before a statement starts is lost."""
-        while True:
-            with self._lock:
-                if self._interrupt is None:
-                    return
-                with suppress(Exception):  # Each driver has errors of its own, and the rollback comes regardless.
-                    self._interrupt()
-            time.sleep(_INTERRUPT_EVERY)
+TRUST_SECONDS = 5.0
+"""A connection that has been idle for longer is pinged before its next use."""
+PING_SECONDS = 5.0
 
 
 class Pool:
-    def __init__(self, url: URL, size: int) -> None:
-        self._is_sqlite = url.get_backend_name() == "sqlite"
-        size = 1 if is_in_memory(url) else size  # Each connection to memory would be a database of its own.
-        # With psycopg a transaction begins only when told to: a lone query is atomic, and saves two round trips.
-        self._begin = "BEGIN" if url.get_driver_name() == "psycopg" else None
-        self.engine = create_engine(
-            url,
-            poolclass=QueuePool,
-            pool_size=size,
-            max_overflow=0,
-            pool_timeout=None,
-            pool_use_lifo=True,
-            hide_parameters=True,
-            isolation_level="AUTOCOMMIT" if self._begin else None,
-            connect_args=_CONNECT_ARGUMENTS.get(url.get_driver_name(), {}),
-        )
-        if self._is_sqlite:
-            event.listen(self.engine, "connect", lambda driver, _: driver.execute("PRAGMA foreign_keys = ON"))
-            # A commit that a deferred constraint refuses leaves its transaction open.
-            event.listen(self.engine, "checkin", lambda driver, _: driver and driver.rollback())
-        self._slots = asyncio.Semaphore(size)
-        # SQLite has one writer at a time, and the others would poll for their turn.
-        self._write_slots = asyncio.Semaphore(1 if self._is_sqlite else size)
+    def __init__(self, driver: Driver, size: int) -> None:
+        self.driver = driver
+        self._free: list[Connection | None] = [None] * (1 if driver.is_in_memory else size)
+        self._waiters: deque[asyncio.Future[Connection | None]] = deque()
+        # Where the database has one writer at a time, the others would poll for their turn.
+        self._write_turn = asyncio.Lock() if driver.has_one_writer else None
+        self._writer: Connection | None = None
+        self._recoveries: set[asyncio.Task[None]] = set()
+        self._is_closed = False
 
-    async def run(self, transaction: Transaction[T], *, writes: bool, autocommit: bool = False) -> T:
-        autocommit = autocommit and not transaction.read_only
+    async def run(self, work: Work[T], writes: bool, lone_query: Statement | None = None) -> T:
+        """Do `work`, which ends any transaction that it begins.
+
+        It is done once more if nothing was committed, and the connection was lost or the schema had changed.
+        """
+        may_reconnect = may_prepare_again = True
+        connection = await self.acquire(writes)
+        while True:
+            connection.is_committing = False
+            try:
+                result = await connection.perform(work, lone_query)
+            except Exception as error:
+                if may_prepare_again and connection.forget_if_stale(error):
+                    may_prepare_again = False
+                    continue
+                failure = self.failure(error, connection)
+                if failure is None:
+                    self.release(connection)
+                    raise
+            except BaseException:
+                self.recover(connection)
+                raise
+            else:
+                self.release(connection)
+                return result
+            is_committing = connection.is_committing
+            if failure.is_lost:
+                connection.close()
+                self._distrust_idle()
+            self.release(connection)
+            if is_committing or not (failure.is_lost and may_reconnect):
+                raise failure.as_error(is_committing)  # Outside `except`, so that the driver's error is not chained.
+            may_reconnect = False
+            connection = await self.acquire(writes)
+
+    async def ping(self) -> None:
+        """Raise if the database does not answer."""
+        async with asyncio.timeout(PING_SECONDS):
+            await self.run(_ping, writes=False)
+
+    def failure(self, error: Exception, connection: Connection) -> Failure | None:
+        return self.driver.failure(error, connection.statement.text if connection.statement else "")
+
+    async def acquire(self, writes: bool, must_be_alive: bool = False) -> Connection:
+        """Give a connection, which must go to `release` or `recover`."""
+        if writes and self._write_turn:
+            await self._write_turn.acquire()
+            try:
+                self._writer = await self.acquire(False)
+            except BaseException:
+                self._write_turn.release()
+                raise
+            return self._writer
+        if self._free:
+            connection = self._free.pop()
+        else:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
+            try:
+                connection = await waiter
+            except BaseException:
+                if waiter.done() and not waiter.cancelled():
+                    self._put(waiter.result())
+                elif waiter in self._waiters:
+                    self._waiters.remove(waiter)
+                raise
+        if connection is None or connection.is_closed():
+            return await self._checked(None)
+        if connection.trusted_until < monotonic() or (must_be_alive and not connection.notices_closing):
+            return await self._checked(connection)
+        return connection
+
+    def release(self, connection: Connection) -> None:
+        if self._is_closed:
+            connection.close()
+        if connection is self._writer and self._write_turn:
+            self._writer = None
+            self._write_turn.release()
+        connection.trusted_until = monotonic() + TRUST_SECONDS
+        self._put(None if connection.is_closed() else connection)
+
+    def recover(self, connection: Connection) -> None:
+        """Take back a connection that may still be at work, or in a transaction."""
+        self._distrust_idle()
+        # A context of its own keeps the task out of the caller's run and span.
+        task = asyncio.get_running_loop().create_task(self._roll_back(connection), context=Context())
+        self._recoveries.add(task)
+        task.add_done_callback(self._recoveries.discard)
+
+    async def aclose(self) -> None:
+        self._is_closed = True
         try:
-            if not writes:
-                async with self._slots:
-                    return await in_thread(self._run, transaction, None if autocommit else self._begin)
-            # Python's sqlite3 begins no transaction for DDL. EXCLUSIVE makes the wait for readers come before the
-            # work and not in the commit, where a timeout could no longer roll back.
-            begin = "BEGIN EXCLUSIVE" if self._is_sqlite else self._begin
-            async with self._write_slots, self._slots:
-                return await in_thread(self._run, transaction, begin)
-        except asyncio.CancelledError:
-            transaction.abandon()
+            await asyncio.gather(*self._recoveries, return_exceptions=True)
+        finally:
+            self._close_idle()
+
+    def _put(self, connection: Connection | None) -> None:
+        while self._waiters:
+            waiter = self._waiters.popleft()
+            if not waiter.done():
+                return waiter.set_result(connection)
+        if connection is None:
+            self._free.insert(0, None)
+        else:
+            self._free.append(connection)
+
+    async def _checked(self, connection: Connection | None) -> Connection:
+        """Give `connection` if it answers, and otherwise a new one for its place."""
+        try:
+            if connection is not None and await self._answers(connection):
+                return connection
+            try:
+                return await self.driver.connect()
+            except Exception as error:
+                failure = self.driver.failure(error, None)
+                if failure is None:
+                    raise
+            raise failure.as_error()
+        except BaseException:
+            self._put(None)
             raise
 
-    def _run(self, transaction: Transaction[T], begin: str | None) -> T:
+    async def _answers(self, connection: Connection) -> bool:
+        if self.driver.patience is None:
+            return True
+        answers = False
         try:
-            with self.engine.connect() as connection:
-                return transaction.run(connection, begin)
-        except DBAPIError as error:
-            if not error.connection_invalidated or transaction.is_committing:
-                raise
-        # The server had closed the pooled connection, and nothing was committed. This spares a ping before each use.
-        with self.engine.connect() as connection:
-            return transaction.run(connection, begin)
+            async with asyncio.timeout(self.driver.patience):
+                await connection.perform(_ping)
+            answers = True
+        except Exception:
+            pass  # Whatever is wrong with it, a new connection takes its place.
+        finally:
+            if not answers:
+                connection.close()
+                self._close_idle()
+        return answers
+
+    async def _roll_back(self, connection: Connection) -> None:
+        try:
+            async with asyncio.timeout(self.driver.patience):
+                await connection.settle()
+                await connection.perform(_roll_back)
+        except TimeoutError:
+            connection.close()
+            self._close_idle()
+        except (Exception, asyncio.CancelledError):
+            connection.close()
+        self.release(connection)
+
+    def _distrust_idle(self) -> None:
+        for connection in filter(None, self._free):
+            connection.trusted_until = 0.0
+
+    def _close_idle(self) -> None:
+        for connection in filter(None, self._free):
+            connection.close()
+        self._free = [None] * len(self._free)
+
+
+async def _ping(connection: Connection) -> None:
+    await connection.ping()
+
+
+async def _roll_back(connection: Connection) -> None:
+    await connection.rollback()
+
+
+async def atomically(work: Work[T], writes: bool, connection: Connection) -> T:
+    """Do `work` as one transaction."""
+    try:
+        await connection.begin(writes)
+        result = await work(connection)
+        await connection.commit()
+    except Exception:
+        await roll_back_or_close(connection)
+        raise
+    return result
+
+
+async def roll_back_or_close(connection: Connection) -> None:
+    """End the transaction after an error, which another must not replace."""
+    try:
+        await connection.rollback()
+    except Exception:
+        connection.close()
 
 
 @asynccontextmanager
-async def open_pool(url: URL, size: int, setup: Sequence[Statement]) -> AsyncIterator[Pool]:
-    def prepare(transaction: Transaction[None]) -> None:
+async def open_pool(driver: Driver, size: int, setup: Sequence[Statement]) -> AsyncIterator[Pool]:
+    async def prepare(connection: Connection) -> None:
         for statement in setup:
-            transaction.execute(clause(statement)).close()
+            await connection.execute(statement, {}, 0)
 
-    pool = Pool(url, size)
+    pool = Pool(driver, size)
     try:
-        await pool.run(Transaction(prepare), writes=bool(setup))  # With none, this shows that the database is there.
+        if setup:
+            await pool.run(lambda connection: atomically(prepare, True, connection), writes=True)
+        else:
+            pool.release(await pool.acquire(writes=False))  # This shows that the database is there.
         yield pool
     finally:
-        pool.engine.dispose()
+        await pool.aclose()

@@ -1,29 +1,21 @@
-"""Run a step's statements as one transaction, and read the result in that transaction's thread."""
+"""Run a step's statements as one transaction, or as one member of a shared one, and check the result inside it."""
 
-import pickle
-import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from sqlalchemy import URL, text
+from typing import Any, Literal
 
 from ultra_asgi._runtime.resources import Resource
-from ultra_asgi._runtime.spool import Spool
-from ultra_asgi.connectors.sql.pool import Pool, Transaction, clause
-from ultra_asgi.connectors.sql.statements import Statement
-from ultra_asgi.connectors.sql.values import Convert, TypeName, column_converter, parameter_converter
-from ultra_asgi.errors import HTTPError
+from ultra_asgi.connectors.sql.driver import Connection, Driver, Statement, Values, Work
+from ultra_asgi.connectors.sql.failures import READ_ONLY
+from ultra_asgi.connectors.sql.pool import Pool, atomically, roll_back_or_close
+from ultra_asgi.connectors.sql.rows import Row, SpooledRows
+from ultra_asgi.connectors.sql.transactions import AccountKey, open_transactions
+from ultra_asgi.connectors.sql.values import TypeName, column_converter
+from ultra_asgi.errors import CallError, HTTPError
 
-Row = dict[str, Any]
-
-BATCH = 1000
-MAX_SPOOL = 1 << 30
-
-_CALL = re.compile(r"\w\(")
-_WITH = re.compile(r"(?:\s|--.*|/\*[\s\S]*?\*/)*+with\b", re.IGNORECASE)
-_CHANGES = text("SELECT changes()")
+Request = Values | list[Values]
+"""The parameters' values, or with `for_each` a list of them."""
 
 
 class Query:
@@ -31,116 +23,134 @@ class Query:
 
     def __init__(
         self,
-        statements: list[Statement],
-        pool: Resource[Pool],
-        url: URL,
+        statements: Sequence[Statement],
+        driver: Driver,
+        account: str,
+        pools: Resource[Pool],
+        *,
         types: Mapping[str, TypeName],
-        output: str,
+        output: Literal["rows", "row", "stream"],
         max_rows: int,
         not_found: str,
+        for_each: bool,
     ) -> None:
-        if url.get_backend_name() == "postgresql" and output != "stream":
-            statements = [*statements[:-1], statements[-1].limited(max_rows + 1)]
-        self._statements = statements
-        self._pool = pool
-        self._is_sqlite = url.get_backend_name() == "sqlite"
-        self._types = types
+        *self._leading, self._last = statements
+        self._account: AccountKey = (account, driver.identity)
+        self._pools = pools
         self._output = output
         self._most_rows = 1 if output == "row" else max_rows
         self._not_found = not_found
+        self._columns = [(name, column_converter(name, kind, driver.decodes_json)) for name, kind in types.items()]
+        self._work = self._execute_for_each if for_each else self._execute
+        self.writes = not all(statement.is_query for statement in statements)
         self.until_made: tuple[Path, Resource[Pool]] | None = None
         """A SQLite file that a query would create by connecting, and the empty database to ask while it is absent."""
-        *self._leading, self._last = map(clause, statements)
-        self.writes = not all(statement.is_query for statement in statements)
-        # A cursor on the server keeps memory flat, but needs a transaction and takes only queries.
-        self._server_cursor = output == "stream" and statements[-1].is_query
-        # A function may write, and only inside a transaction is it safe to try again on a lost connection.
-        self._autocommit = not (self._leading or self._server_cursor or _CALL.search(statements[-1].text))
-        self._lacks_row_count = self._is_sqlite and bool(_WITH.match(statements[-1].text))
-        self._lists = {name for statement in statements for name in statement.lists}
-        self._can_execute_many = not (self._leading or self._lists or statements[0].gives_rows or self._lacks_row_count)
-        self._columns = {name: column_converter(name, kind, self._is_sqlite) for name, kind in types.items()}
 
-    def converter(self, parameter: str) -> Convert:
-        return parameter_converter(parameter, self._types.get(parameter), parameter in self._lists, self._is_sqlite)
+        # One statement is atomic by itself, which saves two round trips. But a write whose result might be refused
+        # needs a transaction, so that it can still be undone.
+        last = self._last
+        is_converted = bool(types) and (last.returned is None or any(name.lower() in last.returned for name in types))
+        is_certain = last.is_query or last.only_counts or (last.inserts_one_row and not is_converted)
+        self._may_run_alone = is_certain and not (self._leading or for_each or output == "stream")
+        self._lone_query = last if self._may_run_alone and last.is_query else None
 
-    def run(self, values: Row, read_only: bool) -> Awaitable[Any]:
-        return self._transact(partial(self._execute, values), self._autocommit, read_only)
+    async def run(self, request: Request) -> Any:
+        """Give the step's result, which for a stream is `SpooledRows`."""
+        pools = self._pools if self.until_made is None else self._existing_pools()
+        if (shared := open_transactions.get()) and self._account in shared and pools is self._pools:
+            return await shared[self._account].run(partial(self._work, request))
+        pool = await pools.get()
+        return await pool.run(partial(self._transact, request), self.writes, self._lone_query)
 
-    def run_for_each(self, elements: list[Any], values_of: Callable[[Any], Row], read_only: bool) -> Awaitable[Any]:
-        return self._transact(partial(self._execute_for_each, elements, values_of), False, read_only)
+    async def preview(self, request: Request) -> Any:
+        """Give the result, but have the database refuse each write where it can, and roll back in any case."""
+        pools = self._existing_pools()
+        work = partial(_without_writing, partial(self._work, request))
+        try:
+            if (shared := open_transactions.get().get(self._account)) and pools is self._pools:
+                return await shared.run(work, keeps=False)
+            return await (await pools.get()).run(partial(_rolled_back, work), self.writes)
+        except CallError as error:
+            if error.fields["sql"]["state"] == READ_ONLY:
+                raise PermissionError(f"a preview's SQL is read-only, and this would write: {error}") from None
+            raise
 
-    async def _transact(self, work: Callable[[Transaction[Any]], Any], autocommit: bool, read_only: bool) -> Any:
-        resource = self.until_made[1] if self.until_made and not self.until_made[0].exists() else self._pool
-        pool = await resource.get()
-        return await pool.run(Transaction(work, read_only), writes=self.writes, autocommit=autocommit)
+    def _existing_pools(self) -> Resource[Pool]:
+        if self.until_made is not None and not self.until_made[0].exists():
+            return self.until_made[1]
+        self.until_made = None
+        return self._pools
 
-    def _execute_for_each(
-        self, elements: list[Any], values_of: Callable[[Any], Row], transaction: Transaction[Any]
-    ) -> Any:
-        values = list(map(values_of, elements))
-        if self._can_execute_many and values:
-            with transaction.execute(self._last, values) as result:
-                return {"rows": [], "count": max(0, result.rowcount)}
-        outputs = [self._execute(each, transaction) for each in values]
-        rows = [row for output in outputs for row in output["rows"]]
-        return {"rows": rows, "count": sum(output["count"] for output in outputs)}
+    async def _transact(self, request: Any, connection: Connection) -> Any:
+        if not (self._may_run_alone and await connection.runs_alone(self._last)):
+            return await atomically(partial(self._work, request), self.writes, connection)
+        connection.is_committing = self.writes
+        try:
+            result = await connection.execute(self._last, request, self._most_rows + 1)
+        except Exception:
+            await roll_back_or_close(connection)
+            raise
+        return self._checked(result)
 
-    def _execute(self, values: dict[str, Any], transaction: Transaction[Any]) -> Any:
-        leading, last = self._leading, self._last
-        if (empty := [name for name in self._lists if values[name] == []]) and transaction.dialect == "postgresql":
-            *leading, last = (clause(statement, empty) for statement in self._statements)
-        for statement in leading:
-            transaction.execute(statement, values).close()
-        with transaction.execute(last, values, stream_results=self._server_cursor) as result:
-            if not result.returns_rows:
-                count = transaction.execute(_CHANGES).scalar() if self._lacks_row_count else result.rowcount
-                if self._output == "row" and count == 0:
-                    raise HTTPError(404, self._not_found)
-                return () if self._output == "stream" else {"rows": [], "count": max(0, count)}
-            if self._output == "stream":
-                return _spooled(result, self._columns, transaction.check)
-            most = self._most_rows
-            rows = _row_maker(result, self._columns)(result.fetchmany(most + 1))
-        if self._output == "rows":
-            if len(rows) > most:
-                raise ValueError(f"there are more than {most:,} rows; use LIMIT, `output: stream` or `max_rows`")
-            return {"rows": rows, "count": len(rows)}
-        if not rows:
-            raise HTTPError(404, self._not_found)
-        if len(rows) > most:
-            raise ValueError("`output: row` found several rows; narrow the statement, or add LIMIT 1")
-        return rows[0]
-
-
-def _row_maker(result: Any, converters: Mapping[str, Convert]) -> Callable[[Sequence[Any]], list[Row]]:
-    names = tuple(result.keys())
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f'the result has two columns named "{twice}"; rename one with AS')
-    typed = [(name, convert) for name, convert in converters.items() if name in names]
-
-    def make(records: Sequence[Any]) -> list[Row]:
-        rows = [dict(zip(names, record)) for record in records]  # noqa: B905
-        for name, convert in typed:
-            for row in rows:
-                row[name] = convert(row[name])
+    async def _execute(self, values: Any, connection: Connection) -> Any:
+        for statement in self._leading:
+            await connection.execute(statement, values, 0)
+        if self._output != "stream":
+            return self._checked(await connection.execute(self._last, values, self._most_rows + 1))
+        rows = SpooledRows(self._convert)
+        await connection.stream(self._last, values, rows)
         return rows
 
-    return make
+    async def _execute_for_each(self, each: Any, connection: Connection) -> Any:
+        if self._last.only_counts and each and not self._leading:
+            return {"rows": [], "count": await connection.execute_many(self._last, each)}
+        rows: list[Row] = []
+        count = 0
+        for values in each:
+            result = await self._execute(values, connection)
+            rows += result["rows"]
+            count += result["count"]
+            if len(rows) > self._most_rows:
+                raise self._too_many()
+        return {"rows": rows, "count": count}
+
+    def _checked(self, result: list[Row] | int) -> Any:
+        if not result and self._output == "row":
+            raise HTTPError(404, self._not_found)
+        if isinstance(result, int):
+            return {"rows": [], "count": result}
+        if len(result) > self._most_rows:
+            raise self._too_many()
+        if self._columns:
+            self._convert(result)
+        return result[0] if self._output == "row" else {"rows": result, "count": len(result)}
+
+    def _convert(self, rows: list[Row]) -> None:
+        for name, convert in self._columns if rows else ():
+            if name in rows[0]:
+                for row in rows:
+                    row[name] = convert(row[name])
+
+    def _too_many(self) -> ValueError:
+        if self._output == "row":
+            return ValueError("`output: row` found several rows; narrow the statement, or add LIMIT 1")
+        return ValueError(f"there are more than {self._most_rows:,} rows; use LIMIT, `output: stream` or `max_rows`")
 
 
-def _spooled(result: Any, converters: Mapping[str, Convert], check: Callable[[], None]) -> Iterator[list[Row]]:
-    """Set the rows aside before any is given out.
+async def _without_writing(work: Work[Any], connection: Connection) -> Any:
+    await connection.refuse_writes(True)
+    try:
+        return await work(connection)
+    finally:
+        await connection.refuse_writes(False)
 
-    So a slow reader holds no connection or lock, and the steps that follow can write to the same database.
-    """
-    make, spool, sizes = _row_maker(result, converters), Spool(), []
-    for records in result.partitions(BATCH):
-        check()
-        batch = pickle.dumps(make(records))
-        spool.put(batch)
-        sizes.append(len(batch))
-        if spool.size > MAX_SPOOL:
-            raise ValueError(f"the rows take more than {MAX_SPOOL >> 20} MiB; select them in pages")
-    return (pickle.loads(spool.take(size)) for size in sizes)
+
+async def _rolled_back(work: Work[Any], connection: Connection) -> Any:
+    try:
+        await connection.begin(writes=False)
+        result = await work(connection)
+    except Exception:
+        await roll_back_or_close(connection)
+        raise
+    await connection.rollback()
+    return result

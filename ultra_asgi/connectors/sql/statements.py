@@ -1,94 +1,289 @@
-"""Read SQL text just far enough to split it, find its parameters and tell a query from a write."""
+"""Read SQL in its dialect: split it, find its parameters, and tell a query from a write.
+
+sqlglot's tokenizer knows where strings, names and comments end, and its parser knows what a statement does. The text
+that reaches the database is always the author's own. A statement that the parser cannot read runs as a write.
+"""
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 
+from sqlglot import Dialect, exp
+from sqlglot.errors import SqlglotError, TokenError
+from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokens import Tokenizer
+
+from ultra_asgi.connectors.sql.driver import Parameter, Statement
 from ultra_asgi.errors import DefinitionError
 
-_TOKEN = re.compile(
-    r"""
-      (?P<comment> --[^\n]* | /\*.*?\*/ )
-    | (?P<placeholder> '?%?\$\{[$_][^}]*\} | \$\{[^}]*\} | \{\{[^}]*\}\} )
-    | (?P<quoted> [eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*` | \$(?P<tag>[A-Za-z_]*)\$.*?\$(?P=tag)\$ )
-    | (?P<field> (?<![\w$]) \$ (?!(?i:action|identity|partition)\b) \.?[A-Za-z_] )  # SQL Server has those three.
-    | (?P<members> (?i:in) \s* (?: :(?P<bare>\w+) | \( \s* :(?P<bracketed>\w+) \s* \) ) )
-    | (?P<parameter> (?<![:\w\\]) :(?P<name>\w+) )
-    | (?P<word> \w+ )
-    | .
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-# What SQLAlchemy would take for a parameter, even inside a string or a comment.
-_PARAMETER_LIKE = re.compile(r"(?<![:\w\\])(?=:\w+(?![:\w]))")
-_QUERIES = {"select", "with", "values", "table", "show", "explain"}
-_WRITES = {"insert", "update", "delete", "merge", "into", "create", "execute"}
-_TRANSACTION_CONTROL = {"begin", "start", "commit", "end", "rollback"}
+_NAME = re.compile(r"[^\W\d]\w*")
+_PASTED_IN_STRING = re.compile(r"%?\$\{[$_][^}]*\}")
+_PASTED = re.compile(r"\$\{|\{\{|(?<![\w$])\$(?!(?i:action|identity|partition)\b)\.?[A-Za-z_]")  # SQL Server's three.
+_MARKER = "ultra parameter "
+
+_TRANSACTION_CONTROL = {"BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT"}
+_QUERIES = {"SELECT", "WITH", "VALUES", "TABLE", "("}
+_CHANGES = {"INSERT", "UPDATE", "DELETE"}
+_ROUTINES = {"TRIGGER", "FUNCTION", "PROCEDURE", "EVENT"}
+_UNCOUNTED_BLOCKS = {"IF", "LOOP", "WHILE", "REPEAT", "FOR"}
+_LOWER_BOUNDS, _UPPER_BOUNDS = {">", ">=", "="}, {"<", "<=", "="}
+_WRITING = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Into, exp.Lock, exp.Command)
+_PASSING_ON = (exp.Paren, exp.Alias, exp.Coalesce, exp.Cast, exp.Tuple, exp.Values, exp.DPipe, exp.Union)
 
 
-class Statement(NamedTuple):
-    text: str
-    """As `sqlalchemy.text` takes it."""
-    parameters: tuple[str, ...]
-    lists: frozenset[str]
-    """The parameters that follow IN."""
-    is_query: bool
-    gives_rows: bool
-
-    def limited(self, rows: int) -> "Statement":
-        """Have PostgreSQL stop after `rows`, since its client receives a result whole."""
-        if not self.is_query or _words(list(_TOKEN.finditer(self.text)))[0] in ("show", "explain"):
-            return self
-        return self._replace(text=f"SELECT * FROM ({self.text}\n) AS limited LIMIT {rows}")
-
-
-def read_statements(script: str) -> list[Statement]:
-    statements = [_statement(tokens) for tokens in _split(script)]
+def read_statements(script: str, dialect: str) -> list[Statement]:
+    """`dialect` is one of sqlglot's names. An unknown one is read as standard SQL."""
+    try:
+        tokens = _tokenizer(dialect).tokenize(script)
+    except TokenError:
+        if re.search(r"(?<![:\w]):[^\W\d]", script):
+            raise DefinitionError("a quote or a comment in this SQL is never closed") from None
+        return [Statement(script, (script,))]
+    statements = [_Reader(script, each, dialect).statement() for each in _split(script, tokens)]
     if not statements:
         raise DefinitionError("there is no SQL here")
     return statements
 
 
-def _split(script: str) -> Iterator[list[re.Match[str]]]:
-    tokens: list[re.Match[str]] = []
-    for token in _TOKEN.finditer(script):
-        if token[0] == ";" and not _is_inside_block(_words(tokens)):
-            if _words(tokens):
-                yield tokens
-            tokens = []
-        else:
-            tokens.append(token)
-    if _words(tokens):
-        yield tokens
+@cache
+def _dialect(name: str) -> Dialect:
+    return (Dialect.get(name) or Dialect)()
 
 
-def _words(tokens: list[re.Match[str]]) -> list[str]:
-    return [token[0].lower() for token in tokens if token.lastgroup == "word"]
+def _tokenizer(dialect: str) -> Tokenizer:
+    return _tokenizer_class(dialect)(_dialect(dialect))
 
 
-def _is_inside_block(words: list[str]) -> bool:
-    """The body of a trigger or a function has semicolons of its own."""
-    opened = words.count("begin") + words.count("case")
-    return words[:1] == ["create"] and not {"trigger", "function"}.isdisjoint(words[:4]) and opened > words.count("end")
+@cache
+def _tokenizer_class(dialect: str) -> type[Tokenizer]:
+    # By default, all that follows a word such as CALL is one token, which would hide its parameters.
+    return type("EveryToken", (_dialect(dialect).tokenizer_class,), {"COMMANDS": set()})
 
 
-def _statement(tokens: list[re.Match[str]]) -> Statement:
-    words = _words(tokens)
-    if words[0] in _TRANSACTION_CONTROL:
-        raise DefinitionError(f"leave out {words[0].upper()}: a step's statements are one transaction already")
-    text, parameters, lists = [], [], set()
+def _spelling(script: str, token: Token) -> str:
+    """Give a token with its quotes, so that no string or name passes for a keyword."""
+    return script[token.start : token.end + 1].upper()
+
+
+def _split(script: str, tokens: list[Token]) -> Iterator[list[Token]]:
+    statement: list[Token] = []
     for token in tokens:
-        if token.lastgroup in ("placeholder", "field"):
-            raise DefinitionError("values are never pasted into SQL; write :name, without quotes, and `bind` it")
-        if name := token["bare"] or token["bracketed"]:
-            lists.add(name)
-            parameters.append(name)
-            text.append(f"IN :{name}")
-        elif name := token["name"]:
-            parameters.append(name)
-            text.append(f":{name} ")  # Without the space, SQLAlchemy misses the parameter in `:id::uuid`.
-        else:
-            text.append(_PARAMETER_LIKE.sub(r"\\", token[0]))
-    is_query = words[0] in _QUERIES and _WRITES.isdisjoint(words)
-    gives_rows = is_query or "returning" in words
-    return Statement("".join(text).strip(), tuple(dict.fromkeys(parameters)), frozenset(lists), is_query, gives_rows)
+        if token.token_type != TokenType.SEMICOLON or _is_inside_body([_spelling(script, each) for each in statement]):
+            statement.append(token)
+        elif statement:
+            yield statement
+            statement = []
+    if statement:
+        yield statement
+
+
+def _is_inside_body(words: list[str]) -> bool:
+    """The body of a trigger or a routine has semicolons of its own."""
+    if words[:1] != ["CREATE"] or _ROUTINES.isdisjoint(words[:8]) or "TABLE" in words[:3]:
+        return False
+    depth = 0
+    for before, word in pairwise(words):
+        if before == "END":
+            depth += word in _UNCOUNTED_BLOCKS  # As in END IF, which closes nothing that was counted.
+        elif word in ("BEGIN", "CASE") and before not in (".", ":"):
+            depth += 1
+        if word == "END" and before not in (".", ":"):
+            depth -= 1
+    return depth > 0
+
+
+@dataclass
+class _Found:
+    """A parameter, and the first and last of the tokens that it replaces."""
+
+    first: int
+    last: int
+    name: str
+    members: str = ""
+
+
+class _Reader:
+    """Reads one statement."""
+
+    def __init__(self, script: str, tokens: list[Token], dialect: str) -> None:
+        self._script = script
+        self._tokens = tokens
+        self._dialect = dialect
+        self._words = [_spelling(script, token) for token in tokens]
+
+    def statement(self) -> Statement:
+        words = self._words
+        operation = words[0].split()[0]
+        if operation in _TRANSACTION_CONTROL:
+            raise DefinitionError(
+                f"leave out {operation}: a step's statements are one transaction already, "
+                "and `kind: transaction` joins several steps"
+            )
+        self._refuse_pasted_values()
+        found = list(self._find_parameters())
+        tree = self._parse(found)
+        is_select = operation in _QUERIES and _only_reads(tree)
+        is_query = (
+            is_select or operation in ("SHOW", "DESCRIBE", "DESC") or (operation == "EXPLAIN" and _only_reads(tree))
+        )
+        table = tree.find(exp.Table) if tree else None
+        return Statement(
+            self._text(0, len(words) - 1),
+            *self._pieces_and_parameters(found, tree),
+            operation="SELECT" if is_select else operation,
+            table=table.name if table else "",
+            outline=self._outline(),
+            names=frozenset(name for token in self._tokens for name in (token.text, token.text.lower())),
+            is_query=is_query,
+            is_select=is_select,
+            only_counts=operation in _CHANGES and "RETURNING" not in words and "OUTPUT" not in words,
+            inserts_one_row=operation == "INSERT" and _inserts_one_row(tree),
+            returned=_returned(tree),
+        )
+
+    def _text(self, first: int, last: int) -> str:
+        return self._script[self._tokens[first].start : self._tokens[last].end + 1]
+
+    def _word(self, index: int) -> str:
+        return self._words[index] if 0 <= index < len(self._words) else ""
+
+    def _is_literal(self, token: Token) -> bool:
+        return token.token_type == TokenType.NUMBER or token.token_type.name.endswith("STRING")
+
+    def _refuse_pasted_values(self) -> None:
+        for token in self._tokens:
+            if token.token_type == TokenType.STRING:
+                is_pasted = _PASTED_IN_STRING.match(token.text)
+            else:
+                is_pasted = None if self._is_literal(token) else _PASTED.match(self._script, token.start)
+            if is_pasted:
+                raise DefinitionError("values are never pasted into SQL; write :name, without quotes, and `bind` it")
+
+    def _find_parameters(self) -> Iterator[_Found]:
+        for index, token in enumerate(self._tokens):
+            if token.token_type != TokenType.COLON or not (name := _NAME.match(self._script, token.end + 1)):
+                continue
+            before = self._script[token.start - 1 : token.start]
+            if (before.isalnum() or before in ("_", "\\")) and self._word(index - 1) != "IN":
+                continue  # A slice, as in `a[1:n]`, or an escaped colon.
+            first, last = index, index + 1
+            if (self._word(first - 2), self._word(first - 1), self._word(last + 1)) == ("IN", "(", ")"):
+                first, last = first - 1, last + 1
+            if self._word(first - 1) != "IN":
+                yield _Found(first, last, name[0])
+            elif self._word(first - 2) == "NOT":
+                yield _Found(first - 2, last, name[0], "NOT IN")
+            else:
+                yield _Found(first - 1, last, name[0], "IN")
+
+    def _pieces(self, found: list[_Found]) -> list[str]:
+        """Give the text around the parameters."""
+        tokens, pieces = self._tokens, []
+        escapes = {a.start for a, b in pairwise(tokens) if (a.token_type, b.text) == (TokenType.BACKSLASH, ":")}
+        starts = [tokens[0].start, *(tokens[each.last].end + 1 for each in found)]
+        ends = [*(tokens[each.first].start for each in found), tokens[-1].end + 1]
+        for start, end in zip(starts, ends, strict=True):
+            piece = self._script[start:end]
+            for escape in sorted((at - start for at in escapes if start <= at < end), reverse=True):
+                piece = piece[:escape] + piece[escape + 1 :]
+            pieces.append(piece)
+        return pieces
+
+    def _parse(self, found: list[_Found]) -> exp.Expr | None:
+        """Parse a query or a change, or the one that EXPLAIN is about, with a numbered string for each parameter."""
+        if self._words[0] not in (*_QUERIES, *_CHANGES, "EXPLAIN"):
+            return None
+        text, *pieces = self._pieces(found)
+        for number, (each, piece) in enumerate(zip(found, pieces, strict=True)):
+            marker = f"'{_MARKER}{number}'"
+            text += f" {each.members} ({marker}){piece}" if each.members else f" {marker}{piece}"
+        if self._words[0] == "EXPLAIN":
+            verbs = {*_QUERIES, *_CHANGES, "CREATE", "MERGE", "EXECUTE", "DECLARE", "REPLACE"} - {"("}
+            verb = next((index for index, word in enumerate(self._words) if word in verbs), None)
+            if verb is None or self._words[verb] not in _QUERIES:
+                return None
+            text = text[self._tokens[verb].start - self._tokens[0].start :]
+        if text[:5].upper() == "TABLE":
+            text = f"SELECT * FROM {text[5:]}"
+        try:
+            return _dialect(self._dialect).parse(text)[0]
+        except (SqlglotError, RecursionError, ValueError, TypeError, AttributeError, LookupError):
+            return None  # On SQL that it does not know, the parser fails in more ways than it declares.
+
+    def _pieces_and_parameters(
+        self, found: list[_Found], tree: exp.Expr | None
+    ) -> tuple[tuple[str, ...], tuple[Parameter, ...]]:
+        nodes = {node.name: node for node in tree.find_all(exp.Literal)} if tree else {}
+        parameters = []
+        for number, each in enumerate(found):
+            node, operator = nodes.get(f"{_MARKER}{number}"), self._word(each.first - 1)
+            is_stored = _is_stored(node) if node else operator in ("(", ",", "=") and not each.members
+            column = self._bounded_column(each, node) if node and not is_stored else ""
+            after = " ".join(self._words[each.last + 1 : each.last + 4])
+            parameters.append(
+                Parameter(
+                    each.name,
+                    each.members,
+                    is_stored=is_stored,
+                    is_matched=bool(each.members) or operator in ("=", "==", "<>", "!="),
+                    is_null_test=after.startswith(("IS NULL", "IS NOT NULL", "ISNULL", "NOTNULL"))
+                    and operator in ("(", "WHERE", "AND", "OR", "NOT", "WHEN", "ON", "HAVING", "SELECT", ","),
+                    above=column if operator in _LOWER_BOUNDS else "",
+                    below=column if operator in _UPPER_BOUNDS else "",
+                )
+            )
+        return tuple(self._pieces(found)), tuple(parameters)
+
+    def _bounded_column(self, found: _Found, node: exp.Expr) -> str:
+        """Give the column of `column >= :name` and its like, where another condition can be added with AND."""
+        comparison = node.parent
+        if not isinstance(comparison, exp.Predicate) or not isinstance(comparison.this, exp.Column):
+            return ""
+        if not isinstance(comparison.parent, exp.Where | exp.And | exp.Or | exp.Paren):
+            return ""
+        return self._text(found.first - 2 * len(comparison.this.parts), found.first - 2)
+
+    def _outline(self) -> str:
+        """Give the text without its comments, and with `?` for each literal."""
+        text, end = "", self._tokens[0].start
+        for token in self._tokens:
+            text += " " if token.start > end else ""
+            text += "?" if self._is_literal(token) else self._script[token.start : token.end + 1]
+            end = token.end + 1
+        return text
+
+
+def _only_reads(tree: exp.Expr | None) -> bool:
+    return isinstance(tree, exp.Query | exp.Values) and tree.find(*_WRITING) is None
+
+
+def _inserts_one_row(tree: exp.Expr | None) -> bool:
+    if not isinstance(tree, exp.Insert) or not isinstance(tree.expression, exp.Values):
+        return False
+    return len(tree.expression.expressions) == 1
+
+
+def _returned(tree: exp.Expr | None) -> frozenset[str] | None:
+    returning = tree.args.get("returning") if tree else None
+    if returning is None:
+        return None
+    names = frozenset(each.alias_or_name.lower() for each in returning.expressions)
+    return None if names & {"*", ""} else names
+
+
+def _is_stored(node: exp.Expr) -> bool:
+    """Say whether a value goes as it is into a column, or into the result."""
+    parent = node.parent
+    if parent is None or isinstance(parent, exp.Insert):
+        return True
+    if isinstance(parent, exp.EQ):
+        return isinstance(parent.parent, exp.Update | exp.OnConflict)
+    if isinstance(parent, exp.Select):
+        return node.arg_key == "expressions" and _is_stored(parent)
+    if isinstance(parent, exp.If | exp.Case):
+        return node.arg_key != "this" and _is_stored(parent)
+    if isinstance(parent, exp.CTE | exp.Subquery):
+        return isinstance(parent.root(), exp.Insert) and parent.find_ancestor(exp.Where, exp.Having) is None
+    return isinstance(parent, _PASSING_ON) and _is_stored(parent)

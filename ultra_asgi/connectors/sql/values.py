@@ -1,7 +1,8 @@
 """Carry values between documents and a database without changing them."""
 
+import re
 from collections.abc import Callable
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -27,43 +28,62 @@ _PYTHON_TYPES: dict[TypeName, Any] = {
     "time": time,
     "json": Any,
 }
+# What forms and databases write, and JSON's stricter rules refuse: leading zeros, a plus sign, a time with no seconds.
+_CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d(:?\d\d)?)?"
+_SPELLINGS: dict[TypeName, tuple[re.Pattern[str], Convert]] = {
+    "integer": (re.compile(r"[+-]?\d{1,40}", re.ASCII), int),
+    "number": (re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII), float),
+    "datetime": (re.compile(rf"\d{{4}}-\d\d-\d\d([T ]{_CLOCK})?", re.ASCII), datetime.fromisoformat),
+    "time": (re.compile(_CLOCK, re.ASCII), time.fromisoformat),
+}
 
 
 def json_schema(kind: TypeName | None) -> dict[str, Any]:
     return {} if kind is None else msgspec.json.schema(str if kind == "text" else _PYTHON_TYPES[kind])
 
 
+def json_text(value: Any) -> str:
+    return to_json(value).decode()
+
+
+def in_utc(value: datetime | time) -> datetime | time:
+    """Give the same moment in UTC. A value with no zone stays as it is."""
+    if value.utcoffset() is None:
+        return value
+    if isinstance(value, datetime):
+        return value.astimezone(UTC)
+    return datetime.combine(date(2000, 1, 2), value).astimezone(UTC).timetz()
+
+
 def _convert(kind: TypeName, value: Any) -> Any:
     if kind == "text" and not isinstance(value, str | dict | list):
-        value = to_text(value) if isinstance(value, bool | float | bytes) else str(value)
+        value = to_text(value) if isinstance(value, bool | float | bytes | Decimal) else str(value)
+    elif type(value) is str and kind in _SPELLINGS:
+        spelling, read = _SPELLINGS[kind]
+        if spelling.fullmatch(value):
+            value = read(value)
+    elif kind == "integer" and isinstance(value, Decimal) and value.is_finite() and value.adjusted() < 20:
+        value = int(value) if value == int(value) else value
     converted = msgspec.convert(value, _PYTHON_TYPES[kind], strict=False)
     if isinstance(converted, Decimal | float) and not Decimal(converted).is_finite():
         raise ValueError("not a finite number")
     return converted
 
 
-def _json_text(value: Any) -> str:
-    return to_json(value).decode()
-
-
-def parameter_converter(name: str, kind: TypeName | None, is_list: bool, is_sqlite: bool) -> Convert:
-    """Make the function that turns a document's value into one that the driver takes."""
+def parameter_converter(name: str, kind: TypeName | None, is_list: bool) -> Convert:
+    """Make the function that checks a document's value, and gives the one that a driver takes."""
 
     def convert(value: Any) -> Any:
         if value is None:
             return None
+        if kind is None:
+            return json_text(value) if isinstance(value, dict) else value
         if kind == "json":
-            return _json_text(value)
-        if kind is not None:
-            try:
-                value = _convert(kind, value)
-            except (msgspec.ValidationError, ValueError):
-                raise HTTPError(422, f'"{name}" is not a valid {kind}') from None
-        if type(value) is str or type(value) is int:
-            return value
-        if isinstance(value, dict):
-            return _json_text(value)
-        return _for_sqlite(value) if is_sqlite else value
+            return json_text(value)
+        try:
+            return _convert(kind, value)
+        except (msgspec.ValidationError, ValueError):
+            raise HTTPError(422, f'"{name}" is not a valid {kind}') from None
 
     def convert_members(value: Any) -> list[Any]:
         return [convert(member) for member in (value if isinstance(value, list | tuple) else [value])]
@@ -71,21 +91,16 @@ def parameter_converter(name: str, kind: TypeName | None, is_list: bool, is_sqli
     return convert_members if is_list else convert
 
 
-def _for_sqlite(value: Any) -> Any:
-    if isinstance(value, Decimal | UUID | date | time):
-        return str(value)  # For a datetime, the form that SQLite's own functions give and compare.
-    return _json_text(value) if isinstance(value, list | tuple) else value
-
-
-def column_converter(name: str, kind: TypeName, is_sqlite: bool) -> Convert:
+def column_converter(name: str, kind: TypeName, decodes_json: bool) -> Convert:
     """Make the function that gives a column's value its declared type."""
 
     def convert(value: Any) -> Any:
         try:
             if kind == "json":
-                return msgspec.json.decode(value) if is_sqlite and isinstance(value, str) else value
+                return msgspec.json.decode(value) if isinstance(value, str) and not decodes_json else value
             return None if value is None else _convert(kind, value)
         except (msgspec.MsgspecError, ValueError):
-            raise ValueError(f'the column "{name}" holds a value that is not a valid {kind}') from None
+            pass  # The error may quote the value, so it is not chained.
+        raise ValueError(f'the column "{name}" holds a value that is not a valid {kind}')
 
     return convert

@@ -40,6 +40,7 @@ _BUILT_IN = {
     "tail": "ultra_asgi.steps.streams.slices",
     "http": "ultra_asgi.steps.http",
     "sql": "ultra_asgi.steps.sql",
+    "transaction": "ultra_asgi.steps.transaction",
     "verify_signature": "ultra_asgi.steps.signature",
     "consume": "ultra_asgi.steps.queues",
     "publish": "ultra_asgi.steps.queues",
