@@ -15,7 +15,11 @@ from tests.preview.support import csv_of, files_in, mapper, ran, statuses
 from tests.support import ROOT
 from ultra_asgi import Pipeline, connect, inline
 
-EXAMPLES = sorted(each.relative_to(ROOT).as_posix() for each in (ROOT / "example_app").rglob("*.yaml"))
+EXAMPLES = sorted(
+    each.relative_to(ROOT).as_posix()
+    for each in (ROOT / "example_app").rglob("[!_]*.yaml")
+    if each.stem != "enrich"  # Its account posts for a token.
+)
 SECRET = "a-webhook-secret"
 
 

@@ -38,7 +38,10 @@ def to_document(message: Message, attempt: int, content_type: str | None) -> dic
 
 
 def header_fields(message: Message) -> dict[str, Any]:
-    return {name.lower(): value for name, value in message.headers.items()}
+    fields = {name.lower(): value for name, value in message.headers.items()}
+    for name in ("args", "caller"):  # Only a task's checks may set these, wherever a pipeline runs.
+        fields.pop(name, None)
+    return fields
 
 
 def _decoded(document: dict[str, Any], body: bytes) -> bytes:

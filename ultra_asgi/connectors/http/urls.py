@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
@@ -123,7 +122,7 @@ def scalar_text(value: Any, name: str) -> str:
         return value
     if value is None or isinstance(value, dict | list | tuple):
         raise ValueError(f"a value in {name} is {type_name(value)}, which has no place in a URL")
-    return str(value) if isinstance(value, Decimal) else to_text(value)
+    return to_text(value)
 
 
 def _escaped(part: Expression, value: Any, before: str) -> list[str]:
