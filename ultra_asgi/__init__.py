@@ -10,6 +10,7 @@ from ultra_asgi.serving.task import UltraTask
 from ultra_asgi.serving.triggered import TriggeredTask
 
 if TYPE_CHECKING:
+    from ultra_asgi.cli.site import mount_folder
     from ultra_asgi.messaging.feed.feed import Feed
     from ultra_asgi.pipeline import Pipeline, connect
     from ultra_asgi.preview import Preview
@@ -31,6 +32,7 @@ __all__ = [
     "UltraTask",
     "connect",
     "inline",
+    "mount_folder",
     "step",
 ]
 
@@ -41,6 +43,7 @@ _LAZY = {
     "Pipeline": "pipeline",
     "Preview": "preview",
     "connect": "pipeline",
+    "mount_folder": "cli.site",
     "step": "steps.contract",
 }
 

@@ -14,7 +14,7 @@ from ultra_asgi.engine.model import Graph, Node
 from ultra_asgi.engine.servable import Servable
 from ultra_asgi.errors import DefinitionError, suggest
 from ultra_asgi.http.body import add_content
-from ultra_asgi.http.request import RequestReader
+from ultra_asgi.http.request import KnownCaller, RequestReader
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.roles import giving, replaced
 from ultra_asgi.serving.functions import FunctionPipeline
@@ -28,6 +28,7 @@ __all__ = ["async_client", "client", "load_object", "request_document", "stand_i
 
 BASE_URL = "http://testserver"
 
+Caller = str | Mapping[str, Any] | None
 Target = UltraTask | Servable | Callable[..., Any]
 
 
@@ -42,10 +43,13 @@ def request_document(
     form: Mapping[str, Any] | None = None,
     task_name: str = "test",
     path_params: Mapping[str, Any] | None = None,
+    args: Mapping[str, Any] | None = None,
+    caller: Caller = None,
 ) -> dict[str, Any]:
     """Make the document that a task would make of this request. The method is POST with a body, and else GET.
 
     `content` is the body's bytes or text. Any other value is sent as JSON, as `json` is.
+    `$args` holds `path_params` and `args`, as they are given. `caller` is `$caller`, or only its id.
     """
     if method is not None and method.startswith("/"):
         uri, method = method, ""
@@ -61,7 +65,15 @@ def request_document(
     fields = request_fields(task_name, request.method, url.raw_path.decode(), request.headers.raw, path_params)
     if url.path == "/":  # It is the task's own address, with nothing below it.
         fields["path_info"] = ""
+    if args is not None:
+        fields["args"] = {**fields.get("args", {}), **args}
+    if caller is not None:
+        fields["caller"] = dict(_known(caller))
     return add_content(fields, request.read())
+
+
+def _known(caller: str | Mapping[str, Any]) -> KnownCaller:
+    return KnownCaller(caller if isinstance(caller, Mapping) else {"id": caller})
 
 
 def request_fields(
@@ -82,20 +94,23 @@ def request_fields(
     return RequestReader(task_name).from_scope(scope)
 
 
-def client(target: Target, *, at: str = "/", **settings: Unpack[Settings]) -> httpx.Client:
+def client(target: Target, *, at: str | None = None, caller: Caller = None, **settings: Unpack[Settings]) -> httpx.Client:
     """Give a client for a task, or for a pipeline or function with these task `settings`. It needs no server.
 
-    The task is mounted `at` a path, which may have parameters. Closing the client closes the task's resources.
+    The task is mounted `at` a path, which may have parameters; by default at its own `path`, or else at the root.
+    With `caller`, every request is that caller's, and `auth` is not asked. Closing the client closes the task's resources.
     """
-    return httpx.Client(transport=_Transport(_task(target, settings), at), base_url=BASE_URL)
+    return httpx.Client(transport=_Transport(_task(target, settings, caller), at, caller), base_url=BASE_URL)
 
 
-def async_client(target: Target, *, at: str = "/", **settings: Unpack[Settings]) -> httpx.AsyncClient:
+def async_client(target: Target, *, at: str | None = None, caller: Caller = None, **settings: Unpack[Settings]) -> httpx.AsyncClient:
     """As `client`, but on the test's own event loop."""
-    return httpx.AsyncClient(transport=_AsyncTransport(_task(target, settings), at), base_url=BASE_URL)
+    return httpx.AsyncClient(transport=_AsyncTransport(_task(target, settings, caller), at, caller), base_url=BASE_URL)
 
 
-def _task(target: Target, settings: Settings) -> UltraTask:
+def _task(target: Target, settings: Settings, caller: Caller) -> UltraTask:
+    if caller is not None:
+        settings = {**settings, "auth": None}
     if not isinstance(target, UltraTask):
         return task_for(target, **settings)
     if settings:
@@ -108,8 +123,16 @@ def _elsewhere(*_: Any) -> NoReturn:
 
 
 class _AsyncTransport(httpx.ASGITransport):
-    def __init__(self, task: UltraTask, at: str) -> None:
-        super().__init__(UltraMiddleware(_elsewhere, {at: task}))
+    def __init__(self, task: UltraTask, at: str | None, caller: Caller) -> None:
+        if at is None and task.settings.path:
+            app = task.router
+        else:
+            app = UltraMiddleware(_elsewhere, {"/" if at is None else at: task})
+
+        async def as_caller(scope: Any, receive: Any, send: Any) -> None:
+            await app(scope if caller is None else {**scope, "user": _known(caller)}, receive, send)
+
+        super().__init__(as_caller)
         self._task = task
 
     async def aclose(self) -> None:
@@ -119,8 +142,8 @@ class _AsyncTransport(httpx.ASGITransport):
 class _Transport(httpx.BaseTransport):
     """ASGI on the background loop. httpx's WSGI transport loses repeated headers, and fails on any beyond ASCII."""
 
-    def __init__(self, task: UltraTask, at: str) -> None:
-        self._inner = _AsyncTransport(task, at)
+    def __init__(self, task: UltraTask, at: str | None, caller: Caller) -> None:
+        self._inner = _AsyncTransport(task, at, caller)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         request.read()

@@ -10,7 +10,7 @@ from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.pipeline import Pipeline
 
-_WORKERS_OWN = ("params", "query_params", "capture")
+_WORKERS_OWN = ("params", "query_params", "capture", "idempotency")
 
 
 def load_for_front(file: Path, params: dict[str, Any], kinds: dict[str, Callable[..., Any]]) -> Pipeline:

@@ -18,7 +18,7 @@ from typing import Any
 from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.cli.edits import Stamps, stamps
 from ultra_asgi.cli.loading import arguments_for, pipeline_files, task_of
-from ultra_asgi.cli.site import Site, free_path
+from ultra_asgi.cli.site import Site, free_place
 from ultra_asgi.errors import DefinitionError, UltraError
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.fingerprints import files_of
@@ -115,7 +115,7 @@ class Reloader:
             task = await in_thread(self._load, file, is_served)
             if task is None:
                 return
-            free_path(task, self._others(file))
+            free_place(task, self._others(file))
             await task.open()
         except Exception as error:
             self._broken[file] = edited
@@ -143,11 +143,12 @@ class Reloader:
     def _swap(self, file: Path, task: UltraTask | None) -> None:
         others = self._others(file)
         old = [each for path, each in self._site.tasks.items() if path not in others]
-        self._site.serve(others | ({f"/{task.name}": task} if task else {}))
+        place = free_place(task, others) if task else ""
+        self._site.serve(others | ({place: task} if task else {}))
         for each in old:
             self._retiring[each] = asyncio.create_task(self._retire(each))
         if task or old:
-            logger.info("%s %s", file, f"is reloaded, at /{task.name}" if task else "is gone, and no longer served")
+            logger.info("%s %s", file, f"is reloaded, at {place}" if task else "is gone, and no longer served")
 
     async def _retire(self, task: UltraTask) -> None:
         while task.stats.in_flight:  # With no limit, unlike a shutdown: a stream may go on for long.

@@ -1,25 +1,28 @@
-"""What `ultra serve` serves: each pipeline at /<name>, beside the server's own paths."""
+"""What `ultra serve` serves: each pipeline at its path, beside the server's own paths. A host can serve the same."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ultra_asgi.cli.loading import Loader, load_all, note, pipeline_files, task_of
-from ultra_asgi.document import Document, inline
+from ultra_asgi.document import Context, Document, inline
+from ultra_asgi.http.paths import route_path
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
 from ultra_asgi.pipeline import Pipeline
-from ultra_asgi.serving import openapi
+from ultra_asgi.serving import openapi, viewer
+from ultra_asgi.serving.routes import TaskRoute, narrowest_first
 from ultra_asgi.serving.metrics import Metrics
-from ultra_asgi.serving.middleware import UltraMiddleware
+from ultra_asgi.serving.middleware import NotFound, UltraMiddleware
 from ultra_asgi.serving.task import UltraTask
 
-OWN_PATHS = {"/healthz": "the health check", "/metrics": "the metrics", "/openapi.json": "the OpenAPI document"}
+OWN_PATHS = {"/healthz": "the health check", "/metrics": "the metrics", "/openapi.json": "the OpenAPI document", **dict.fromkeys(viewer.PATHS, "the API's page"),}
 
 
 def load_tasks(
-    paths: list[Path], params: list[str] | None, kinds: list[str] | None, loader: Loader = Pipeline.load
+    paths: list[Path], params: list[str] | None, kinds: list[str] | None, loader: Loader = Pipeline.load, own_paths: Mapping[str, str] = OWN_PATHS
 ) -> dict[str, UltraTask]:
-    """Make a task for each pipeline that takes requests, by its path."""
+    """Make a task for each pipeline that takes requests, by its path and methods."""
     tasks: dict[str, UltraTask] = {}
     mistakes: list[Mistake] = []
     for file, pipeline in load_all(pipeline_files(paths), params, kinds, loader).items():
@@ -28,7 +31,7 @@ def load_tasks(
             continue
         try:
             task = task_of(pipeline)
-            tasks[free_path(task, tasks)] = task
+            tasks[free_place(task, tasks, own_paths)] = task
         except DefinitionError as error:
             mistakes += [mistake._replace(file=mistake.file or str(file)) for mistake in error.mistakes]
     if mistakes or not tasks:
@@ -36,11 +39,58 @@ def load_tasks(
     return tasks
 
 
-def free_path(task: UltraTask, others: Mapping[str, UltraTask]) -> str:
-    path = f"/{task.name}"
-    if owner := others[path].pipeline.file if path in others else OWN_PATHS.get(path):
-        raise DefinitionError(f"{path} is taken by {owner}; give this pipeline another `name`")
-    return path
+def free_place(task: UltraTask, others: Mapping[str, UltraTask], own_paths: Mapping[str, str] = OWN_PATHS) -> str:
+    """Give the path and the methods of `task`, unless it clashes with one of `others`."""
+    route = TaskRoute(task)
+    setting = "path" if task.settings.path else "name"
+    owners = [other.pipeline.file for other in others.values() if route.clashes_with(TaskRoute(other))]
+    if owner := next(iter(owners), own_paths.get(route.path)):
+        advice = "`path`, or other `methods`" if task.settings.path else "`name`"
+        raise _mistake(task, f"{route} is taken by {owner}; give this pipeline another {advice}", setting)
+    for other in others.values():
+        if other.name == task.name:  # Metrics, feeds and stored keys all go by the name.
+            raise _mistake(task, f'the name "{task.name}" is taken by {other.pipeline.file}; choose another', "name")
+    return str(route)
+
+
+def _mistake(task: UltraTask, message: str, setting: str) -> DefinitionError:
+    if setting == "path" and isinstance(task.pipeline, Pipeline):
+        return DefinitionError(task.pipeline.definition.mistake(message, "task", "path"))
+    return DefinitionError(Mistake(message, file=task.pipeline.file if setting == "path" else ""))
+
+
+def check_clashes(tasks: Iterable[UltraTask]) -> None:
+    """Refuse tasks of one folder that could not be served together."""
+    by_folder: dict[Path, dict[str, UltraTask]] = {}
+    mistakes: list[Mistake] = []
+    for task in tasks:
+        others = by_folder.setdefault(Path(task.pipeline.file).parent, {})
+        try:
+            others[free_place(task, others, {})] = task
+        except DefinitionError as error:
+            mistakes += [mistake._replace(file=mistake.file or task.pipeline.file) for mistake in error.mistakes]
+    if mistakes:
+        raise DefinitionError(*mistakes)
+
+
+def mount_folder(host: Any, folder: str | os.PathLike[str], *, prefix: str = "", dependencies: Sequence[Any] = ()) -> Any:
+    """Serve each pipeline file in `folder` at its `path`, or else at its name, and give the app to serve.
+
+    A Starlette or FastAPI app or router gets the routes, and is given back. Any other ASGI or WSGI app gets an
+    `UltraMiddleware` in front of it; for a WSGI app, serve that one's `.wsgi`.
+    """
+    tasks = load_tasks([Path(folder)], None, None, own_paths={}).values()
+    own = [TaskRoute(task) for task in tasks]
+    routes = [TaskRoute(each.task, prefix.rstrip("/") + each.path, subpaths=each.subpaths) for each in own]
+    if not hasattr(getattr(host, "router", host), "lifespan_context"):
+        if dependencies:
+            raise DefinitionError("`dependencies` needs a FastAPI host")
+        return UltraMiddleware(host, routes)
+    from ultra_asgi.serving.mounting import mount  # Starlette loads only where it is used.
+
+    for route in narrowest_first(routes):  # A host takes the first that matches.
+        mount(route, host, dependencies)
+    return host
 
 
 class _Unobserved(UltraTask):
@@ -53,20 +103,24 @@ class Site:
     def __init__(self, tasks: Mapping[str, UltraTask], front: Callable[[UltraTask], UltraTask] | None = None) -> None:
         self._front = front
         self._metrics = Metrics()
-        self.app = UltraMiddleware(_Unobserved(self._other_paths, name="site", view="binary"), {})
+        self._own = _Unobserved(self._own_paths, name="site", view="binary")
+        self.app = UltraMiddleware(NotFound(), {})
         self.serve(tasks)
 
     def serve(self, tasks: Mapping[str, UltraTask]) -> None:
         self.tasks = dict(tasks)
         self._described: Document = None
-        answering = {path: self._front(task) if self._front else task for path, task in tasks.items()}
-        self.app.route({**answering, "/metrics": self._metrics})
+        answering = [self._front(task) if self._front else task for task in tasks.values()]
+        # These are routes too, so that a task at a path such as `/{code}` does not take them.
+        own = [TaskRoute(self._own, path, subpaths=False) for path in OWN_PATHS if path != "/metrics"]
+        self.app.route([*answering, *own, TaskRoute(self._metrics, "/metrics")])
 
     @inline
-    def _other_paths(self, request: Any) -> Document:
-        if request.header["path_info"] == "/healthz":
+    def _own_paths(self, request: Any, context: Context) -> Document:
+        path = route_path(context.scope or {})
+        if path == "/healthz":
             return {"content": "OK", "content-type": "text/plain; charset=utf-8"}
-        if request.header["path_info"] == "/openapi.json":
-            self._described = self._described or openapi.document(self.tasks)
+        if path == "/openapi.json":
+            self._described = self._described or openapi.document(map(TaskRoute, self.tasks.values()))
             return {"content": self._described}
-        raise HTTPError(404, "no pipeline is served at this path")
+        return viewer.answer(path)

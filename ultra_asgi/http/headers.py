@@ -8,12 +8,12 @@ import msgspec
 
 from ultra_asgi.errors import UltraError
 from ultra_asgi.http.content import FORM, is_json, media_type
-from ultra_asgi.http.request import ADAPTER_FIELDS
+from ultra_asgi.http.request import ADAPTER_FIELDS, TRUSTED_FIELDS
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "trailers", "transfer-encoding", "upgrade"}
 _PROXY = {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 _SET_BY_ADAPTER = {"content-length", "x-content-type-options", "status"}
-NEVER_SENT = frozenset({*_HOP_BY_HOP, *_PROXY, *_SET_BY_ADAPTER, "host", "authorization", "cookie"})
+NEVER_SENT = frozenset({*_HOP_BY_HOP, *_PROXY, *_SET_BY_ADAPTER, *TRUSTED_FIELDS, "host", "authorization", "cookie"})
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _UNSENDABLE = re.compile(r"[^\t\x20-\x7e\x80-\xff]")

@@ -1,21 +1,35 @@
 """A request's head becomes the fields of a document."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from ultra_asgi.document import copy_data
 from ultra_asgi.http.memo import remember
 from ultra_asgi.http.paths import requote, route_path, wsgi_text
 from ultra_asgi.http.query import parse_query
 from ultra_asgi.redaction import CREDENTIALS
 
 ADDRESS_FIELDS = frozenset({"server_ip", "server_port", "client_ip", "client_port"})
-ADAPTER_FIELDS = ADDRESS_FIELDS | {"uri", "method", "query", "task_name", "path_info", "path_params"}
+TRUSTED_FIELDS = frozenset({"args", "caller"})
+"""What a task has checked. Pipelines rely on these, so nothing that a client sends may take their place."""
+_PLACE_FIELDS = ADDRESS_FIELDS | {"uri", "task_name", "path_info"}
+_ROUTE_FIELDS = TRUSTED_FIELDS | {"method", "path_params"}
+ADAPTER_FIELDS = _PLACE_FIELDS | _ROUTE_FIELDS | {"query"}
 _RESERVED = ADAPTER_FIELDS | {"content", "status"}
-_READ_BY_ADAPTER = CREDENTIALS | {"content-encoding", "content-length", "content-type"}
+_READ_BY_ADAPTER = CREDENTIALS | {"content-encoding", "content-length", "content-type", "x-request-id"}
 _UNPREFIXED = ("CONTENT_TYPE", "CONTENT_LENGTH")
 _UNKNOWN = (None, None)
 _MAX_SHAPE = 2000
+
+is_request_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:=+/@-]{0,127}").fullmatch
+"""Whether a client's `X-Request-Id` is safe to log and to send back."""
+
+
+class KnownCaller(dict[str, Any]):
+    """A host's user that is already in the form of `$caller`."""
 
 
 class RequestReader:
@@ -25,7 +39,9 @@ class RequestReader:
         self._task_name = task_name
         self._headers = None if reads is None else reads | _READ_BY_ADAPTER
         self._query = reads is None or "query" in reads
-        self._place = reads is None or not reads.isdisjoint(ADAPTER_FIELDS - {"query"})
+        self._place = reads is None or not reads.isdisjoint(_PLACE_FIELDS)
+        self._route = reads is None or not reads.isdisjoint(_ROUTE_FIELDS)
+        self._caller = reads is None or "caller" in reads
         # From a header's name as a server gives it to its field's name, or to "" where it is dropped.
         self._asgi_names: dict[bytes, str] = {}
         self._wsgi_shapes: dict[tuple[str, ...], list[tuple[str, str]]] = {}
@@ -57,10 +73,14 @@ class RequestReader:
                 "client_ip": client_ip,
                 "client_port": client_port,
             }
-            if scope.get("path_params"):
-                fields["path_params"] = dict(scope["path_params"])
         else:
-            fields = {"query": parse_query(query)} if self._query else {}
+            fields = {"query": parse_query(query) if query else {}} if self._query else {}
+        if self._route:
+            fields["method"] = scope["method"]
+            if "path_params" in scope and (path_params := scope["path_params"]):
+                fields["path_params"], fields["args"] = {**path_params}, {**path_params}
+            if "user" in scope and self._caller:
+                _add_caller(fields, scope["user"])
         names = self._asgi_names
         for header, value in scope["headers"]:
             try:
@@ -94,10 +114,14 @@ class RequestReader:
                 "client_ip": client_ip,
                 "client_port": client_port,
             }
-            if "wsgiorg.routing_args" in environ and (path_params := environ["wsgiorg.routing_args"][1]):
-                fields["path_params"] = dict(path_params)
         else:
-            fields = {"query": parse_query(query)} if self._query else {}
+            fields = {"query": parse_query(query) if query else {}} if self._query else {}
+        if self._route:
+            fields["method"] = environ["REQUEST_METHOD"]
+            if "wsgiorg.routing_args" in environ and (path_params := environ["wsgiorg.routing_args"][1]):
+                fields["path_params"], fields["args"] = {**path_params}, {**path_params}
+            if "REMOTE_USER" in environ and self._caller:
+                _add_caller(fields, environ["REMOTE_USER"])
         if self._wsgi_wanted:
             for key, name in self._wsgi_wanted:
                 if key in environ:
@@ -120,6 +144,22 @@ class RequestReader:
     def _field_name(self, name: str) -> str:
         wanted = name not in _RESERVED and (self._headers is None or name in self._headers)
         return name if wanted else ""
+
+
+def _add_caller(fields: dict[str, Any], user: Any) -> None:
+    """Name the host's user, which is text, a mapping, or an object such as Starlette's or Django's."""
+    if isinstance(user, KnownCaller):
+        fields["caller"] = copy_data(dict(user))
+    elif isinstance(user, str | int):
+        if user != "":
+            fields["caller"] = {"id": user}
+    elif getattr(user, "is_authenticated", True):
+        for name in ("identity", "id", "sub", "username"):
+            with suppress(NotImplementedError):  # Starlette's users need not have an `identity`.
+                found = user.get(name) if isinstance(user, Mapping) else getattr(user, name, None)
+                if found not in (None, ""):
+                    fields["caller"] = {"id": found if isinstance(found, str | int) else str(found)}
+                    return
 
 
 @lru_cache(maxsize=1024)

@@ -8,13 +8,14 @@ from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.content import charset, media_type
 from ultra_asgi.http.headers import NEVER_SENT, header_name, header_values, meant_fields, status_code
 from ultra_asgi.http.memo import remember
+from ultra_asgi.http.problems import NoOutput
 from ultra_asgi.jsonio import encode
 from ultra_asgi.redaction import may_hold_credentials, to_json
 
 # The status, the header lines, and bytes or a stream. A plain tuple is the cheapest to make.
 Response = tuple[int, list[tuple[Any, Any]], bytes | Binary]
 
-BODILESS = (204, 304)
+BODILESS = (204, 205, 304)
 _BYTES = (bytes, bytearray, memoryview)
 _CACHED_LENGTHS = 4096
 
@@ -25,7 +26,8 @@ class Responder:
     `reread` gives a request's fields as they arrived, from whatever the transport passes as `source`.
     """
 
-    def __init__(self, as_bytes: bool, reread: Callable[[Any], Mapping[str, Any]], echoed: Iterable[str] = ()) -> None:
+    def __init__(self, as_bytes: bool, reread: Callable[[Any], Mapping[str, Any]], echoed: Iterable[str] = (), no_output: int = 504) -> None:
+        self._no_output = no_output
         self._as_bytes = as_bytes
         self._reread = reread
         self._echoed = frozenset(name.lower() for name in echoed)
@@ -38,7 +40,7 @@ class Responder:
         """Where the request is known to have no credentials, the JSON is not searched for them."""
         if type(output) is not dict:
             if output is None:
-                raise HTTPError(504, "the pipeline ended without an output")
+                return self._without_output()
             if isinstance(output, Binary):
                 return self.respond({**output.header, "content": Binary({}, output.body)}, source)
             if isinstance(output, Mapping):
@@ -67,6 +69,8 @@ class Responder:
                 content_type = self._add_header(headers, field, value) or content_type
 
         if status in BODILESS:
+            if status == 205:  # Unlike the others, it is framed as if it could have a body.
+                headers.append(self._length(0))
             return status, headers[1:], content if isinstance(content, Binary) else b""
         if content_type is None and type(content) is dict:
             body = self._to_json(content, source) if has_credentials else encode(content)
@@ -78,6 +82,21 @@ class Responder:
             body = content
         headers.append(self._lengths.get(len(body)) or self._length(len(body)))
         return status, headers, body
+
+    def add_headers(self, headers: list[tuple[Any, Any]], added: Iterable[tuple[str, str]]) -> None:
+        """Add the task's own headers to a response. Where the pipeline has set one, that stands."""
+        present = [name for name, _ in headers]
+        for name, value in added:
+            line = self._line(name, value)
+            if line[0] not in present or (name == "vary" and line not in headers):
+                headers.append(line)
+
+    def _without_output(self, step: str = "") -> Response:
+        if self._no_output == 504:
+            raise NoOutput(step)
+        if self._no_output == 404:
+            raise HTTPError(404, "nothing was found")
+        return self._no_output, [self._nosniff] if self._no_output == 204 else [self._nosniff, self._length(0)], b""
 
     def _to_json(self, value: Any, source: Any) -> bytes:
         """The request is read again only for the rare text that has a member named like a credential."""

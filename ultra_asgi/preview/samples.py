@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import unquote
 
 from ultra_asgi.document import Binary, Document, is_request
 from ultra_asgi.document.copies import copy, spool
 from ultra_asgi.document.frozen import Packed, as_plain
 from ultra_asgi.errors import HTTPError
+from ultra_asgi.http.arguments import Arguments
+from ultra_asgi.http.paths import values_in
 from ultra_asgi.http.content import parse_content
 from ultra_asgi.jsonio import encode
 from ultra_asgi.pipeline import Pipeline
@@ -28,6 +31,27 @@ def sample_beside(pipeline_file: Path) -> Path | None:
     return min(found, default=None)
 
 
+def _as_admitted(given: Document, task: Mapping[str, Any]) -> Document:
+    """Add the `$args` and the `$caller` that the task would. What the sample itself says of them stands."""
+    if isinstance(given, Binary):
+        return Binary(_as_admitted(given.header, task), given.body)
+    if not isinstance(given, dict):
+        return given
+    added = {}
+    from_path = given.get("path_params") or {}
+    if task.get("path") and not from_path and isinstance(given.get("uri"), str):
+        from_path = values_in(task["path"], unquote(given["uri"].partition("?")[0]))
+    if (task.get("args") or from_path) and isinstance(own := given.get("args", {}), Mapping):
+        arguments = Arguments(task.get("args") or {})
+        query = given.get("query") or {}
+        texts = {name: list(map(str, each if isinstance(each, list) else [each])) for name, each in query.items()}
+        added["args"] = arguments.read(dict(from_path), texts, []) | dict(own)
+    if task.get("auth") and "caller" not in given:
+        names = task["auth"].get("api_keys")
+        added["caller"] = {"id": next(iter(names))} if names else {"id": "preview", "claims": {"sub": "preview"}}
+    return given | added if added else given
+
+
 class Sample:
     def __init__(self, pipeline: Pipeline, given: Any, limit: int) -> None:
         self.is_triggered = pipeline.task_settings.get("type") == "triggered"
@@ -43,8 +67,9 @@ class Sample:
             self._inputs, self.is_cut = given[:limit], len(given) > limit
         else:
             self._inputs = [{} if given is None else given]
+        self._inputs = [_as_admitted(each, pipeline.task_settings) for each in self._inputs]
         if pipeline.needs_raw_body and isinstance(given, dict) and isinstance(self._inputs[0], dict):
-            self._keep_raw_body(given, is_parsed=pipeline.task_settings.get("body") != "raw")
+            self._keep_raw_body(self._inputs[0], is_parsed=pipeline.task_settings.get("body") != "raw")
 
     def _keep_raw_body(self, request: dict[str, Any], is_parsed: bool) -> None:
         """Give a signature exact bytes, as a task would: `content` as text is the body, and is then parsed."""

@@ -11,6 +11,7 @@ from ultra_asgi._runtime.threads import Leftover, leftovers
 from ultra_asgi._runtime.watch import begin
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.http.body import Meter, inflater_for
+from ultra_asgi.http.request import is_request_id
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
 from ultra_asgi.redaction import current_request
 from ultra_asgi.serving.exchange import FAILURES, Exchange, Observation, discard, has_binary_answer, must_propagate
@@ -38,6 +39,8 @@ async def serve(
     """Serve one request. A host that has done the routing passes `path_info`."""
     if scope["type"] != "http":
         return await _serve_other(task, scope, receive, send)
+    if path_info is None and task.router:
+        return await task.router(scope, receive, send)  # type: ignore[no-any-return]
     runner = task.asgi_runner
     if observation:
         runner = observation.runner
@@ -47,7 +50,7 @@ async def serve(
     deadline = began + task.timeout
     status = ABANDONED
     context = runner.new_context(task.params, deadline, scope) if runner.needs_context else None
-    outer_request = slots = upload = broken = None
+    outer_request = slots = upload = broken = added = None
     outputs: list[Document] = []  # Catching a coroutine's return value costs more than this list.
     left: list[Leftover] | None = None
     try:
@@ -56,7 +59,15 @@ async def serve(
         if runner.sees_credentials:
             arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, scope)
             outer_request = current_request.set(arrived)
-        length = task.admit(fields) or 0
+        if "x-request-id" in fields and is_request_id(request_id := fields["x-request-id"]):
+            context = runner.new_context(task.params, deadline, scope, None, request_id)
+            added = [("x-request-id", request_id)]
+        if guards := task.guards:
+            if guards.cors:
+                added = guards.cors.headers(fields, added)
+            if undecided := guards.admit(fields):
+                await undecided
+        length = task.lengths[fields["content-length"]] if "content-length" in fields else 0
         try:
             task.slots.free.pop()
         except IndexError:
@@ -81,6 +92,7 @@ async def serve(
             context = context or Context()
             upload = upload or Upload(receive, context, task.timeout)
             exchange = Exchange(task, runner, scope, context, observation)
+            runner.responder.add_headers(headers, added or ())
             broken = await exchange.stream((status, headers, body), scope["method"], send, upload.listen)
             if broken is None:
                 return
@@ -112,6 +124,8 @@ async def serve(
     if broken:
         await prevent_clean_end(send)  # That can wait on the client, so it comes after the slot is free.
         raise broken
+    if added:
+        runner.responder.add_headers(headers, added)
     if scope["method"] == "HEAD":
         body = b""
     try:  # asgiref's types require the keys that the specification leaves optional.

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from hashlib import sha256
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +19,14 @@ import msgspec
 from msgspec import UNSET
 
 from ultra_asgi import jsonio
-from ultra_asgi.document import Context
+from ultra_asgi.document import Binary, Context, copy_data
+from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.engine.servable import Servable
 from ultra_asgi.errors import PipelineError, root_cause
 from ultra_asgi.http.body import CHUNK
 from ultra_asgi.http.problems import failure_status
 from ultra_asgi.observe.captures import Capture, Captures, Record
-from ultra_asgi.redaction import Secrets, is_secret_field
+from ultra_asgi.redaction import HIDDEN, Secrets, is_secret_field
 from ultra_asgi.serving.functions import FunctionPipeline
 from ultra_asgi.settings.task import CaptureSettings, TaskSettings
 
@@ -100,7 +102,9 @@ class Recording:
         self._chunks: list[bytes] = []
         self._size = 0
 
-    def run_begins(self, context: Context | None) -> None:
+    def run_begins(self, given: Any, context: Context | None) -> None:
+        fields = given.header if isinstance(given, Binary) else given
+        self._trusted = {name: copy_data(fields[name]) for name in TRUSTED_FIELDS if name in fields}
         self._has_run, self._context = True, context
 
     def failed(self, error: BaseException, request_id: str) -> None:
@@ -176,6 +180,8 @@ class Recording:
         is_whole = not self._is_cut and (self._has_ended or fields.get("content-length") == str(self._size))
         status, cause = failure_status(error), root_cause(error)
         message = str(cause)
+        if request_id == fields.get("x-request-id"):  # A client's text must name neither a file nor another's capture.
+            request_id = sha256(request_id.encode()).hexdigest()[:24]
 
         def make() -> Capture:
             record = Record(
@@ -186,7 +192,7 @@ class Recording:
                 reference="" if capturer.pipeline.file else capturer.reference,
                 settings={name: getattr(capturer.settings, name) for name in ("type", "view", "body")},
                 params=capturer.own_params(params),
-                request=capturer.secrets(None).mask_request(fields),
+                request=capturer.secrets(None).mask_request(fields) | _masked(self._trusted, capturer.secrets(fields)),
                 is_whole=is_whole,
                 status=status if type(status) is int else 500,
                 step=error.step if isinstance(error, PipelineError) else "",
@@ -196,3 +202,11 @@ class Recording:
             return Capture(record, b"".join(chunks))
 
         return capturer.folder.keep(make, self._size)
+
+
+def _masked(trusted: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+    """Copy `$args` and `$caller` for storage."""
+    return {
+        field: {name: HIDDEN if is_secret_field(name) else value for name, value in secrets.hide_in(members).items()}
+        for field, members in trusted.items()
+    }

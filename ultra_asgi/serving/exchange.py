@@ -14,7 +14,7 @@ from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.errors import HTTPError, PipelineError, describe_error, is_refusal, root_cause
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, Meter
-from ultra_asgi.http.problems import failure_output
+from ultra_asgi.http.problems import Answered, failure_output
 from ultra_asgi.http.response import Response
 from ultra_asgi.observe.hooks import TRACE_API, on_failure, tracer_provider
 from ultra_asgi.serving.lifecycle import Task
@@ -55,9 +55,9 @@ class Observation:
         if kind is not GeneratorExit:  # The collector closes a coroutine from another context.
             on_failure.reset(self._outer)
 
-    def run_begins(self, context: Context | None) -> None:
+    def run_begins(self, given: Any, context: Context | None) -> None:
         if self.recording:
-            self.recording.run_begins(context)
+            self.recording.run_begins(given, context)
 
     def failed(self, error: BaseException, request_id: str) -> None:
         if self._span:
@@ -101,6 +101,8 @@ class Exchange(NamedTuple):
 
     def fail(self, error: BaseException) -> Response:
         """Log `error`, and give the response that it calls for."""
+        if isinstance(error, Answered):
+            return self.runner.responder.respond(error.output, self.source)
         self.log_failure(error)
         try:
             return self.runner.responder.respond(failure_output(error, self.context.request_id), self.source)

@@ -2,7 +2,7 @@
 
 A request passes through, in order:
 
-1. `Task.admit`, whose guards may refuse it before it takes a slot or its body is read;
+1. the task's `Guards`, which may refuse it before it takes a slot or its body is read;
 2. a slot, which it holds until its run, and all that the run left behind, has ended;
 3. `Runner.start`, which completes its document and calls the pipeline;
 4. `Responder.respond`, or `Exchange` where it fails or streams.
@@ -26,22 +26,21 @@ from ultra_asgi.engine.servable import Handler, Relay, Servable
 from ultra_asgi.errors import DefinitionError, HTTPError, suggest
 from ultra_asgi.http.body import DeclaredLengths
 from ultra_asgi.http.problems import timed_out
-from ultra_asgi.http.tokens import Tokens
+from ultra_asgi.serving.guards import Guards
+from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.observe import counts
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.serving.functions import FunctionPipeline
 from ultra_asgi.serving.listing import listing_handler
 from ultra_asgi.serving.runner import ASGI, WSGI, Fields, Runner, Transport
 from ultra_asgi.serving.slots import Slots
-from ultra_asgi.settings.task import CaptureSettings, task_settings
+from ultra_asgi.settings.task import CaptureSettings, IdempotencySettings, task_settings
 
 if TYPE_CHECKING:
     from ultra_asgi.serving.capturing import Capturer
+    from ultra_asgi.serving.idempotency import Idempotency
 
 logger = logging.getLogger("ultra_asgi")
-
-Guard = Callable[[Fields], None]
-"""Refuses a request with an `HTTPError`, or lets it in. It may change the request's fields."""
 
 
 class Stats(NamedTuple):
@@ -54,12 +53,15 @@ class Task:
     is_observed = True
     """Whether its requests are counted and traced."""
     asgi_transport = ASGI
+    original: Task | None = None
+    """The task that this is a copy of, with some other settings. The two share their counts, keys and stores."""
 
     def __init__(self, pipeline: Servable | Callable[..., Any], given: Mapping[str, Any]) -> None:
         self.pipeline = pipeline if isinstance(pipeline, Servable) else FunctionPipeline(pipeline)
         self._secrets = Secrets()  # Its tokens are not the pipeline's, which other tasks may share.
         # A file's `type` only tells `task_for` which task to make.
-        self.settings = task_settings({**self.pipeline.task_settings, "type": "ultra", **given}, self._secrets)
+        merged = {**self.pipeline.task_settings, "type": "ultra", **given}
+        self.settings = task_settings({name: each for name, each in merged.items() if each is not UNSET}, self._secrets)
         self.name = self.settings.name or self.pipeline.name
         self.params = {**self.pipeline.params, **(self.settings.params or {})}
         for name in self.params.keys() - self.pipeline.params.keys():
@@ -71,10 +73,15 @@ class Task:
         self.body_limit = self.settings.body_limit
         self.read_ahead = 0
         """The size up to which a binary request's body is read before its run."""
-        self.guards: list[Guard] = [] if self.settings.token is UNSET else [Tokens(self.settings.token).admit]
+        self.router: Any = None
+        """The app that finds the task by its own `path`, where no host has done the routing."""
+        self._guards = self._new_guards()
+        self.guards = self._guards if self._guards.reads else None
+        """`None` where there is nothing to check, which is the quickest to find out."""
+        self.idempotency = self._new_idempotency()
         self.tally: counts.Tally | None = None
         self.capturer = self._new_capturer(is_from_file="capture" not in given)
-        self._lengths = DeclaredLengths(self.body_limit)
+        self.lengths = DeclaredLengths(self.body_limit)
         self._dropped_outputs = 0
         if isinstance(self.pipeline, Relay):
             chosen = {name: getattr(self.settings, name) for name in given}
@@ -105,14 +112,13 @@ class Task:
             await asyncio.sleep(0.01)
         if self.slots.in_flight:
             logger.warning("task %s closes with %d requests unfinished", self.name, self.slots.in_flight)
-        await self.pipeline.aclose()
+        await self.close_resources()
 
-    def admit(self, fields: Fields) -> int | None:
-        """Refuse a request by its head alone, or give the length that it declares for its body."""
-        if self.guards:
-            for guard in self.guards:
-                guard(fields)
-        return self._lengths[fields["content-length"]] if "content-length" in fields else None
+    async def close_resources(self) -> None:
+        await self._guards.aclose()
+        if self.idempotency:
+            await self.idempotency.aclose()
+        await self.pipeline.aclose()
 
     def timed_out(self) -> HTTPError:
         return timed_out(self.timeout)
@@ -142,16 +148,32 @@ class Task:
 
     def _new_runner(self, transport: Transport, handler: Handler) -> Runner:
         settings = self.settings
+        guards_read = self._guards.reads | (TRUSTED_FIELDS if self.capturer else frozenset())
         if isinstance(self.pipeline, Relay):  # The settings for the body are for its workers to apply.
             settings = structs.replace(settings, view="binary", body="raw", max_body=self.body_limit)
-        return Runner(self.name, settings, transport, handler, rerun=self._plain.call)
+        return Runner(self.name, settings, transport, handler, self._plain.call, guards_read)
 
     def _new_handler(self, pipeline: Servable) -> Handler:
         if self.settings.type == "triggered":
             handler = listing_handler(pipeline, self.params, self.settings)
         else:
             handler = pipeline.first_output(self.params, self.settings.reply_early, self._count_dropped)
-        return handler._replace(needs_raw_body=pipeline.needs_raw_body)
+        handler = handler._replace(needs_raw_body=pipeline.needs_raw_body)
+        return self.idempotency.around(handler) if self.idempotency else handler
+
+    def _new_guards(self) -> Guards:
+        settings = self.settings
+        if isinstance(self.pipeline, Relay):  # Its workers make `$args`.
+            return Guards(self.name, settings, self.secrets, None, makes_args=False)
+        return Guards(self.name, settings, self.secrets, self.original and self.original._guards)
+
+    def _new_idempotency(self) -> Idempotency | None:
+        """A front leaves it to its workers, since only they are sure to know the caller."""
+        if not isinstance(self.settings.idempotency, IdempotencySettings) or isinstance(self.pipeline, Relay):
+            return None
+        from ultra_asgi.serving.idempotency import Idempotency  # It loads the stores.
+
+        return Idempotency(self.name, self.pipeline.file, self.settings, self.settings.idempotency, self.secrets)
 
     def _observed_handler(self, traced: bool) -> Handler:
         if isinstance(self.pipeline, Relay):  # Its steps run elsewhere, and are observed there.

@@ -1,12 +1,13 @@
 """A Triggered task's handler, which runs on the posted documents and lists all outputs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from ultra_asgi import jsonio
-from ultra_asgi.document import Binary, Context, Document
+from ultra_asgi.document import Binary, Context, Document, copy_data
+from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.engine.servable import Handler, Servable
 from ultra_asgi.errors import DefinitionError, HTTPError, suggest
 from ultra_asgi.http.body import CHUNK
@@ -29,7 +30,7 @@ def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: Tas
             if refused := asked.keys() & pipeline.host_params:
                 raise HTTPError(400, f'"{min(refused)}" chooses a host to call, so the query cannot give it')
             context.params = {**params, **{name: _param(name, asked[name], params[name]) for name in asked}}
-        inputs = [request] if isinstance(request, Binary) or settings.body == "raw" else posted_inputs(request)
+        inputs = [request] if isinstance(request, Binary) or settings.body == "raw" else posted_inputs(request, passed_on)
         writer = _Writer(_wants_lines(fields.get("accept", "")))
         outputs = pipeline.outputs_at_once(inputs, context)
         if outputs is None:
@@ -38,13 +39,33 @@ def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: Tas
             return _only_binary(outputs, writer)
         return {"content-type": writer.media_type, "content": writer.write(outputs) + writer.end()}
 
+    passed_on = trusted_fields_for(settings)
     for name in settings.query_params:
         if name not in params:
             raise DefinitionError(f'query_params: no param "{name}"{suggest(name, params)}')
     return Handler(answer, "inline", takes_context=True, lingers=True)
 
 
-def posted_inputs(request: dict[str, Any]) -> Sequence[Document]:
+def trusted_fields_for(settings: TaskSettings) -> list[str]:
+    """Name the request's fields that each posted document gets. A task that asks for none leaves its data alone."""
+    wanted = {"args": settings.args or settings.path, "caller": settings.auth}
+    return [name for name in wanted if wanted[name]]
+
+
+def posted_inputs(request: dict[str, Any], passed_on: Collection[str] = TRUSTED_FIELDS) -> Sequence[Document]:
+    """Give the posted documents, with the request's `$args` and `$caller`. None may bring its own."""
+    inputs = _posted(request)
+    trusted = {name: request[name] for name in passed_on if name in request}
+    for document in inputs:
+        if type(document) is dict:
+            if ("args" in document or "caller" in document) and (own := TRUSTED_FIELDS & (document.keys() - trusted)):
+                raise HTTPError(422, f'a posted document cannot have "{min(own)}", which the task sets; rename it')
+            if trusted:
+                document.update(copy_data(trusted))
+    return inputs
+
+
+def _posted(request: dict[str, Any]) -> Sequence[Document]:
     if "content" not in request:
         return [{}]
     content, media = request["content"], media_type(request.get("content-type", ""))

@@ -18,11 +18,12 @@ from ultra_asgi.http.paths import route_path
 from ultra_asgi.serving import asgi
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.openapi import WITH_BODY, Operations
-from ultra_asgi.serving.routes import REST, REST_PATTERN, HostRoutes, TaskRoute, with_included
+from ultra_asgi.serving.routes import REST, REST_PATTERN, HostRoutes, TaskRoute, asked_method, refusing_task, with_included
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _UNDOCUMENTED = ("HEAD", "OPTIONS")
 _FULL = Match.FULL  # An enum's member is slow to look up.
+_PARTIAL = Match.PARTIAL
 _READ = "ultra_asgi.already_read"
 
 _serve: Any = asgi.serve  # Starlette's types for ASGI are not asgiref's.
@@ -47,7 +48,7 @@ def mount(route: TaskRoute, host: Any, dependencies: Sequence[Any]) -> None:
     elif dependencies:
         raise DefinitionError("`dependencies` needs a FastAPI host")
     else:
-        added = _yielding(Route, router)(
+        added = _yielding(Route, router, route.task)(
             route.path or "/", _Routed(route.task), methods=route.methods, name=route.task.name
         )
         if route.subpaths:
@@ -65,8 +66,12 @@ class _Routed:
         await _serve(self._task, scope, receive, send, scope["path_params"].pop(REST, ""))
 
 
-def _yielding(route_class: Any, router: Any) -> Any:
-    """Make a class of routes that take no request for which the host has a narrower route, however late it came."""
+def _yielding(route_class: Any, router: Any, task: Task) -> Any:
+    """Make a class of routes that take no request for which the host has a narrower route, however late it came.
+
+    They also answer their task's preflights, which no dependency may refuse, and a 405 names every route's methods.
+    """
+    cors = task.settings.cors
     by_app: dict[object, HostRoutes] = {}
 
     def host_routes(route: Route, app: object) -> HostRoutes:
@@ -75,15 +80,34 @@ def _yielding(route_class: Any, router: Any) -> Any:
         is_included = any(declared is route for _, declared in with_included(routes))
         return by_app.setdefault(app, HostRoutes(routes if is_included else router.routes))
 
+    def is_preflight(route: Route, scope: Scope) -> bool:
+        asked = asked_method(scope) if cors else None
+        return asked is not None and (not route.methods or asked in route.methods)
+
     class YieldingRoute(route_class):  # type: ignore[misc]
         def matches(self, scope: Scope) -> tuple[Match, Scope]:
-            match, child_scope = route_class.matches(self, scope)
+            try:
+                match, child_scope = route_class.matches(self, scope)
+            except ValueError:  # Python converts only so many digits.
+                return Match.NONE, {}
+            if match is _PARTIAL and is_preflight(self, scope):
+                match = _FULL
             rest = child_scope["path_params"].get(REST) if match is _FULL else None
             if rest is not None:
                 routes = by_app.get(scope.get("app")) or host_routes(self, scope.get("app"))
                 if routes.claim(scope["method"], route_path(scope), rest):
                     return Match.NONE, {}
             return match, child_scope
+
+        async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+            if cors and is_preflight(self, scope):
+                await _serve(task, scope, receive, send, scope["path_params"].pop(REST, ""))
+            elif self.methods and scope["method"] not in self.methods:
+                routes = by_app.get(scope.get("app")) or host_routes(self, scope.get("app"))
+                allowed = frozenset({*self.methods, *routes.methods_at(route_path(scope))})
+                await _serve(refusing_task(allowed, cors), scope, receive, send, "")
+            else:
+                await route_class.handle(self, scope, receive, send)
 
     return YieldingRoute
 
@@ -104,15 +128,15 @@ def _join_lifespan(task: Task, router: Any) -> None:
 
 
 def _add_to_fastapi(route: TaskRoute, router: Any, path: str, dependencies: Sequence[Any]) -> None:
-    from fastapi import Depends
+    from fastapi import Security
     from fastapi.routing import APIRoute
-    from fastapi.security import HTTPBearer
+    from fastapi.security import APIKeyHeader, HTTPBearer
 
     task, methods = route.task, route.methods or METHODS
     routed = _Routed(task)
     has_plain_routes = router.route_class is APIRoute
 
-    class AnsweringRoute(_yielding(router.route_class, router)):  # type: ignore[misc]
+    class AnsweringRoute(_yielding(router.route_class, router, task)):  # type: ignore[misc]
         async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
             # Where FastAPI has nothing to apply, its request machinery would only cost time. A router that is
             # included elsewhere may have gained dependencies there, so it always takes the long way.
@@ -142,26 +166,19 @@ def _add_to_fastapi(route: TaskRoute, router: Any, path: str, dependencies: Sequ
     options["route_class_override"] = AnsweringRoute
     router.add_api_route(path or shown_path, endpoint, methods=methods, include_in_schema=False, **options)
     # The route above answers everything. OpenAPI wants one for each method, with the path's own parameters.
-    operations = Operations(task)
-    if task.settings.token is not UNSET:
-        options["dependencies"] = [*dependencies, Depends(HTTPBearer(auto_error=False))]
+    operations = Operations(route)
+    schemes = {
+        "bearer": HTTPBearer(auto_error=False),
+        "apiKey": APIKeyHeader(name="x-api-key", scheme_name="apiKey", auto_error=False),
+        "jwt": HTTPBearer(bearerFormat="JWT", scheme_name="jwt", auto_error=False),
+    }
+    securities = [Security(schemes[name], scopes=scopes) for name, scopes in operations.security.items()]
+    options["dependencies"] = [*dependencies, *securities]
     options |= {"status_code": operations.status, "route_class_override": DescribingRoute}
     for method in WITH_BODY if operations.needs_body and not route.methods else methods:
         if method not in _UNDOCUMENTED:
-            described, operation = _with_path_parameters(endpoint, route.path), operations.operation(method)
-            router.add_api_route(shown_path, described, methods=[method], openapi_extra=operation, **options)
-
-
-def _with_path_parameters(endpoint: Any, path: str) -> Any:
-    async def described(ultra_response: Response, **_: Any) -> Any:
-        return await endpoint(ultra_response)
-
-    own = list(inspect.signature(described).parameters.values())[:-1]
-    for name, convertor in compile_path(path)[2].items():
-        annotation = inspect.signature(convertor.convert, eval_str=True).return_annotation
-        own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation))
-    described.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-    return described
+            operation = operations.operation(method)
+            router.add_api_route(shown_path, endpoint, methods=[method], openapi_extra=operation, **options)
 
 
 class _AlreadyRead:

@@ -1,6 +1,6 @@
 """Describe tasks in OpenAPI 3.1, from the schemas that their steps and annotations declare."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -8,7 +8,13 @@ from msgspec import UNSET
 
 from ultra_asgi import jsonio
 from ultra_asgi.http.request import ADAPTER_FIELDS
-from ultra_asgi.serving.lifecycle import Task
+from ultra_asgi.http.arguments import MAX_INTEGER, published
+from ultra_asgi.http.paths import PARAMETER
+from ultra_asgi.http.problems import phrase
+from ultra_asgi.http.response import BODILESS
+from ultra_asgi.serving.guards import SAFE_METHODS
+from ultra_asgi.serving.routes import TaskRoute
+from ultra_asgi.settings.task import IdempotencySettings
 
 Schema = dict[str, Any]
 
@@ -20,6 +26,23 @@ _DATA = ("const", "default", "enum", "example", "examples")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas")
 _ONLY_AT_A_ROOT = ("$defs", "definitions", "$schema", "$id", "$anchor", "discriminator")
 _TYPES = {bool: "boolean", int: "integer", float: "number", list: "array"}
+_PATH_VALUES: dict[str, Schema] = {
+    "int": {"type": "integer", "minimum": 0, "maximum": MAX_INTEGER},
+    "float": {"type": "number", "minimum": 0},
+    "uuid": {"type": "string", "format": "uuid"},
+}
+_SCHEMES = {
+    "bearer": {"type": "http", "scheme": "bearer"},
+    "apiKey": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+    "jwt": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+}
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A repeat with the same key gets the first response, and does not run.",
+    "schema": {"type": "string", "pattern": "^[!-~]([ -~]{0,253}[!-~])?$"},
+}
+_HEADERS = {"401": ("WWW-Authenticate", "string"), "405": ("Allow", "string"), "429": ("Retry-After", "integer")}
 _PROBLEM = {
     "title": "Problem",
     "type": "object",
@@ -33,29 +56,83 @@ _PROBLEM = {
 
 
 class Operations:
-    """What one task takes and gives. Path parameters are left to whoever knows the path."""
+    """What one task takes and gives at its route."""
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, route: TaskRoute) -> None:
+        self._route = route
+        task = self._task = route.task
+        settings = task.settings
+        self._args = {name: _standalone(schema) for name, schema in (settings.args or {}).items()}
+        self.security: dict[str, list[str]] = {} if settings.token is UNSET else {"bearer": []}
+        """The scopes that are needed, by the name of each scheme."""
+        if settings.auth and settings.auth.api_keys:
+            self.security["apiKey"] = []
+        if settings.auth and settings.auth.jwt:
+            self.security["jwt"] = list(settings.auth.jwt.scopes)
         self.description, inputs, output, status = task.pipeline.interface()
         self._inputs = [_standalone(each) for each in inputs]
         self._output = _standalone(output) if output else {}
         self._is_triggered = task.settings.type == "triggered"
         self.status = 200 if self._is_triggered else status
+        successes = [int(each) for each in settings.responses or () if each.startswith("2") and each.isdecimal()]
+        if successes and self.status not in successes:
+            self.status = min(successes)
         self._is_bytes = task.settings.view == "binary" or task.settings.body == "raw"
         self._bodies = [] if self._is_triggered else list(_members(self._inputs, "content"))
         self.needs_body = any(is_required for _, is_required in self._bodies)
 
     def operation(self, method: str) -> Schema:
-        answer = {"description": "The answer.", "content": self._answer()}
-        problem = {"description": "A problem.", "content": {"application/problem+json": {"schema": _PROBLEM}}}
-        responses = {str(self.status): answer, **({"422": problem} if self._inputs else {}), "default": problem}
+        parameters = [*self._arguments(), *self._parameters()]
+        idempotency = self._task.settings.idempotency if method not in SAFE_METHODS else None
+        if isinstance(idempotency, IdempotencySettings):
+            parameters.append(_IDEMPOTENCY_KEY | {"required": idempotency.required})
         return {
             **({"description": self.description} if self.description else {}),
-            **({"parameters": parameters} if (parameters := list(self._parameters())) else {}),
+            **({"parameters": parameters} if parameters else {}),
             **({"requestBody": self._body()} if method in WITH_BODY else {}),
-            "responses": responses,
+            "responses": self._responses(method, bool(idempotency)),
         }
+
+    def _responses(self, method: str, is_idempotent: bool) -> Schema:
+        settings, has_values = self._task.settings, "{" in self._route.path
+        refusals = {
+            "400": is_idempotent,
+            "401": self.security,
+            "403": self.security.get("jwt"),
+            "404": has_values or settings.no_output == 404,
+            "405": self._route.methods,
+            "409": is_idempotent,
+            "422": self._inputs or self._args or has_values or is_idempotent,
+            "429": settings.rate,
+        }
+        responses = {str(self.status): {"description": "The answer.", "content": self._answer()}}
+        if settings.no_output < 300:
+            responses.setdefault(str(settings.no_output), {"description": "The pipeline had nothing to answer."})
+        responses |= {status: _problem(status) for status in refusals if refusals[status]}
+        responses["default"] = _problem("default")
+        for status, schema in (settings.responses or {}).items():
+            usual = {"description": _description(status)} if status < "4" else _problem(status)
+            response = responses.setdefault(status, usual)
+            if schema is not None:  # A refusal of the task's own is still a problem document.
+                own = {"application/json": {"schema": _standalone(schema)}}
+                response["content"] = {**response.get("content", {}), **own}  # type: ignore[dict-item]
+        for bodiless in map(str, BODILESS):
+            responses.get(bodiless, {}).pop("content", None)
+        return dict(sorted(responses.items()))
+
+    def _arguments(self) -> Iterator[Schema]:
+        in_path = dict(PARAMETER.findall(self._route.path))
+        for name, convertor in in_path.items():
+            schema = _PATH_VALUES.get(convertor, {"type": "string"}) | published(self._args.get(name, {}))
+            yield {"name": name, "in": "path", "required": True, "schema": schema}
+        for name, schema in self._args.items():
+            if name not in in_path:
+                parameter = {"name": name, "in": "query", "required": schema.get("required") is True}
+                parameter |= {"description": schema["description"]} if "description" in schema else {}
+                if schema.get("type") == "object":  # It comes as JSON, and not as one query value for each member.
+                    yield parameter | {"content": {"application/json": {"schema": published(schema)}}}
+                else:
+                    yield parameter | {"schema": published(schema)}
 
     def _body(self) -> Schema:
         if self._is_bytes:
@@ -80,27 +157,62 @@ class Operations:
         queries = [schema for schema, _ in _members(self._inputs, "query")]
         for place, schemas in (("query", queries), ("header", self._inputs)):
             for name in _names(schemas):
-                if place == "query" or name not in _NOT_PARAMETERS:
-                    members, are_required = zip(*_members(schemas, name), strict=True)
-                    schema = _all_of(members) or {"type": "string"}
-                    yield {"name": name, "in": place, "required": any(are_required), "schema": schema}
+                if name in (self._args if place == "query" else _NOT_PARAMETERS):
+                    continue
+                members, are_required = zip(*_members(schemas, name), strict=True)
+                schema = _all_of(members) or {"type": "string"}
+                if place == "query":
+                    if not all(map(_takes_texts, _parts(members))):  # Any value would be refused.
+                        continue
+                    schema = {"type": "array", "items": {"type": "string"}} | _all_of(members) if any(members) else schema
+                yield {"name": name, "in": place, "required": any(are_required), "schema": schema}
 
 
-def document(tasks: Mapping[str, Task], title: str = "ultra-asgi") -> Schema:
-    """Describe the tasks that are served at these paths."""
+def _takes_texts(schema: Schema) -> bool:
+    """Whether a schema has room for a member of `$query`, which is a list of texts."""
+
+    def allows(each: Any, kind: str) -> bool:
+        kinds = each.get("type", kind) if isinstance(each, dict) else kind
+        return kind in ([kinds] if isinstance(kinds, str) else kinds)
+
+    choices = [schema["const"]] if "const" in schema else schema.get("enum", [[]])
+    alternatives = schema.get("anyOf") or schema.get("oneOf")
+    if alternatives and not any(map(_takes_texts, _parts(alternatives))):
+        return False
+    return allows(schema, "array") and allows(schema.get("items"), "string") and list in map(type, choices)
+
+
+def _description(status: str) -> str:
+    return f"{phrase(int(status))}." if status.isdecimal() else "A problem."
+
+
+def _problem(status: str) -> Schema:
+    response: Schema = {"description": _description(status), "content": {"application/problem+json": {"schema": _PROBLEM}}}
+    if status in _HEADERS:
+        name, kind = _HEADERS[status]
+        response["headers"] = {name: {"schema": {"type": kind}}}
+    return response
+
+
+def document(routes: Iterable[TaskRoute], title: str = "ultra-asgi") -> Schema:
+    """Describe the tasks that are served at these routes."""
     paths: dict[str, Schema] = {}
-    for path, task in tasks.items():
-        operations = Operations(task)
-        security: Schema = {"security": [{"bearer": []}]} if task.settings.token is not UNSET else {}
-        paths[path] = {
-            method.lower(): {"summary": task.name, "operationId": f"{method.lower()}_{task.name}"}
-            | operations.operation(method)
-            | security
-            for method in (("POST",) if operations.needs_body else ("GET", "POST"))
-        }
+    schemes = {}
+    for route in routes:
+        name, operations = route.task.name, Operations(route)
+        schemes |= {scheme: _SCHEMES[scheme] for scheme in operations.security}
+        # A `token` is needed in any case, and of `auth` either way will do.
+        token = {scheme: scopes for scheme, scopes in operations.security.items() if scheme == "bearer"}
+        ways = [token | {scheme: scopes} for scheme, scopes in operations.security.items() if scheme != "bearer"]
+        security = {"security": ways or [token]} if operations.security else {}
+        item = paths.setdefault(PARAMETER.sub(r"{\1}", route.path) or "/", {})
+        for method in route.declared_methods or (("POST",) if operations.needs_body else ("GET", "POST")):
+            if method != "QUERY":  # OpenAPI 3.1 has no place for it.
+                names = {"summary": name, "operationId": f"{method.lower()}_{name}"}
+                item[method.lower()] = names | operations.operation(method) | security
     described: Schema = {"openapi": "3.1.0", "info": {"title": title, "version": "1"}, "paths": paths}
-    if any(task.settings.token is not UNSET for task in tasks.values()):
-        described["components"] = {"securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}}}
+    if schemes:
+        described["components"] = {"securitySchemes": schemes}
     return described
 
 

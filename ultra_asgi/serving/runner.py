@@ -36,7 +36,7 @@ WSGI = Transport(lambda name, reads: RequestReader(name, reads).from_environ, is
 
 
 class RunHooks(Protocol):
-    def run_begins(self, context: Context | None) -> None: ...
+    def run_begins(self, given: Any, context: Context | None) -> None: ...
 
 
 class ArrivedFields(Mapping[str, Any]):
@@ -74,15 +74,15 @@ class Runner:
     """
 
     def __init__(
-        self, name: str, settings: TaskSettings, transport: Transport, handler: Handler, rerun: Callable[..., Any]
+        self, name: str, settings: TaskSettings, transport: Transport, handler: Handler, rerun: Callable[..., Any], guards_read: frozenset[str]
     ) -> None:
         self.transport = transport
         self.is_binary = settings.view == "binary"
         reads = None if self.is_binary else handler.reads
         self.is_whole = reads is None
-        self.read = transport.reader(name, reads)
+        self.read = transport.reader(name, None if reads is None else reads | guards_read)
         self.read_whole = transport.reader(name, None)
-        self.responder = Responder(transport.has_byte_headers, self.read_whole, settings.echo_headers)
+        self.responder = Responder(transport.has_byte_headers, self.read_whole, settings.echo_headers, settings.no_output)
         self.new_context = transport.new_context or Context
         self.needs_context = handler.takes_context or self.is_binary or transport.new_context is not None
         self.sees_credentials = reads is None or _may_see_credentials(handler, reads)
@@ -110,7 +110,7 @@ class Runner:
             elif body:
                 given["content"] = body
         if hooks:
-            hooks.run_begins(context)
+            hooks.run_begins(given, context)
         try:
             return self._call(given, context) if self._takes_context else self._call(given)
         except Exception:
@@ -124,8 +124,8 @@ class Runner:
         """Repeat a failed run that saw only the fields it reads, so that its error can list those that exist."""
         whole = self.read_whole(source)
         with serving(whole):
-            if "authorization" not in narrowed:  # A guard has taken it.
-                whole.pop("authorization", None)
+            for name in {"authorization", "x-api-key"} - narrowed.keys():  # A guard may have taken it.
+                whole.pop(name, None)
             whole |= narrowed
             try:
                 return rerun(whole, context) if self._takes_context else rerun(whole)
@@ -136,4 +136,4 @@ class Runner:
 def _may_see_credentials(handler: Handler, reads: frozenset[str]) -> bool:
     if handler.takes_context or any(name in CREDENTIALS or is_secret_field(name) for name in reads):
         return True
-    return handler.handles_failures and not reads.isdisjoint(("query", "uri"))  # A query may hold a key.
+    return handler.handles_failures and not reads.isdisjoint(("query", "uri", "args"))  # A query may hold a key.

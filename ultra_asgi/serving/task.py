@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, TypedDict, Unpack
 from ultra_asgi.engine.servable import Servable
 from ultra_asgi.serving import asgi, wsgi
 from ultra_asgi.serving.lifecycle import Task
+from ultra_asgi.serving.middleware import NotFound, UltraMiddleware
 from ultra_asgi.serving.routes import TaskRoute
 
 
@@ -28,6 +29,15 @@ class Settings(TypedDict, total=False):
     subpaths: bool | None
     query_params: Sequence[str]
     capture: bool | str | os.PathLike[str] | Mapping[str, Any] | None
+    path: str | None
+    methods: Sequence[str] | None
+    args: Mapping[str, Mapping[str, Any]] | None
+    auth: Mapping[str, Any] | None
+    rate: Mapping[str, Any] | None
+    cors: Mapping[str, Any] | None
+    idempotency: bool | str | Mapping[str, Any] | None
+    no_output: Literal[200, 202, 204, 404, 504]
+    responses: Mapping[int | str, Mapping[str, Any] | None] | None
 
 
 class UltraTask(Task):
@@ -43,11 +53,13 @@ class UltraTask(Task):
 
     def __init__(self, pipeline: Servable | Callable[..., Any], **settings: Unpack[Settings]) -> None:
         super().__init__(pipeline, settings)
+        if self.settings.path:
+            self.router = UltraMiddleware(NotFound(), [self])
 
     def mount(
         self,
         host: Any,
-        path: str,
+        path: str | None = None,
         *,
         dependencies: Sequence[Any] = (),
         methods: Collection[str] | None = None,
@@ -55,6 +67,7 @@ class UltraTask(Task):
     ) -> None:
         """Answer at `path` in a Starlette or FastAPI app or router, and start and stop with that host.
 
+        Without `path` it answers at its own, or else at its name.
         A plain path also takes what is below it. One with parameters or `methods` does so only with `subpaths`.
         On FastAPI the host's dependencies apply, and `dependencies` too.
         """

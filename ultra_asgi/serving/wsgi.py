@@ -20,6 +20,7 @@ from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.body import CHUNK, Inflater, Meter, cut_short, inflater_for
 from ultra_asgi.http.problems import phrase, timed_out
+from ultra_asgi.http.request import is_request_id
 from ultra_asgi.http.response import BODILESS, Response
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
 from ultra_asgi.redaction import current_request
@@ -41,6 +42,8 @@ _running: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
 def serve(
     task: Task, environ: WSGIEnvironment, start_response: StartResponse, observation: Observation | None = None
 ) -> Iterable[bytes]:
+    if task.router and "wsgiorg.routing_args" not in environ:
+        return task.router.wsgi(environ, start_response)  # type: ignore[no-any-return]
     runner = task.wsgi_runner
     if observation:
         runner = observation.runner
@@ -49,7 +52,7 @@ def serve(
     began = monotonic()
     deadline = began + task.timeout
     context = Context(task.params, deadline, environ) if runner.needs_context else None
-    outer_request = slots = upload = None
+    outer_request = slots = upload = added = None
     body: Any = None
     try:
         fields = runner.read(environ)
@@ -57,7 +60,15 @@ def serve(
         if runner.sees_credentials:
             arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, environ)
             outer_request = current_request.set(arrived)
-        length = task.admit(fields)
+        if "x-request-id" in fields and is_request_id(request_id := fields["x-request-id"]):
+            context = Context(task.params, deadline, environ, None, request_id)
+            added = [("x-request-id", request_id)]
+        if guards := task.guards:
+            if guards.cors:
+                added = guards.cors.headers(fields, added)
+            if undecided := guards.admit(fields):
+                wait_for(undecided)
+        length = task.lengths[fields["content-length"]] if "content-length" in fields else None
         try:
             task.slots.free.pop()
         except IndexError:
@@ -95,6 +106,8 @@ def serve(
             slots.release()
         if outer_request:
             current_request.reset(outer_request)
+    if added:
+        runner.responder.add_headers(headers, added)
     if type(body) is not bytes:
         return rest.begin(start_response, status, headers, began)
     if task.tally:

@@ -8,13 +8,73 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from ultra_asgi.errors import DefinitionError, Mistake
+from ultra_asgi.errors import DefinitionError, Mistake, suggest
+from ultra_asgi.http.arguments import Arguments
+from ultra_asgi.http.paths import check_path
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, MAX_STREAM_BODY
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.settings.conversion import convert_settings
 from ultra_asgi.settings.variables import expand_variables
 
 _NAME = re.compile(r"[^\s/\\?#%\x00-\x1f\x7f]+")
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://(?:\*\.)?[^\s/?#*@]+")
+_STATUS = re.compile(r"[2-5](?:\d\d|XX)|default")
+_SCOPE = re.compile(r"[!#-\[\]-~]+")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY")
+_Text = Annotated[str, Meta(min_length=1)]
+_HeaderName = Annotated[str, Meta(pattern=r"^[!#$%&'*+.^_`|~0-9A-Za-z-]+$")]
+
+
+class JwtSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Which JSON Web Tokens are good. Give one of `jwks_url`, `secret` and `public_key`."""
+
+    jwks_url: Annotated[_Text | None, Meta(description="Where the issuer publishes its keys.")] = None
+    secret: Annotated[_Text | None, Meta(description="A shared secret, usually `${VAR}`.")] = None
+    public_key: Annotated[_Text | None, Meta(description="An RSA, EC or Ed25519 key, as PEM text.")] = None
+    issuer: Annotated[_Text | None, Meta(description="What `iss` must be.")] = None
+    audience: Annotated[_Text | None, Meta(description="What `aud` must be, or hold.")] = None
+    scopes: Annotated[tuple[str, ...], Meta(description="Scopes that a token must all have.")] = ()
+
+    def __repr__(self) -> str:
+        return "JwtSettings()"  # Never the secret.
+
+
+class AuthSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How callers prove who they are. With both ways, either will do."""
+
+    api_keys: Annotated[
+        dict[str, str | list[str]] | None, Meta(description="Each caller's key for `x-api-key`, usually `${VAR}`.")
+    ] = None
+    jwt: Annotated[JwtSettings | None, Meta(description="Take a JWT as `Authorization: Bearer`.")] = None
+
+    def __repr__(self) -> str:
+        return "AuthSettings()"  # Never the keys.
+
+
+class RateSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How many requests each caller may make."""
+
+    count: Annotated[int, Meta(ge=1, description="Requests in one period.")]
+    per: Annotated[float, Meta(gt=0, le=366 * 24 * 3600, description="Seconds in one period.")] = 1.0
+    store: Annotated[_Text | None, Meta(description="A SQLite, Redis or NATS URL, to share the count.")] = None
+
+
+class CorsSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Which other sites' pages may call the task."""
+
+    origins: Annotated[tuple[str, ...], Meta(min_length=1, description="Such as `https://*.example.com`, or `*`.")]
+    credentials: Annotated[bool, Meta(description="Let pages send their cookies.")] = False
+    headers: Annotated[tuple[_HeaderName, ...] | None, Meta(description="What pages may send; by default any.")] = None
+    expose: Annotated[tuple[_HeaderName, ...], Meta(description="More response headers that pages may read.")] = ()
+    max_age: Annotated[int, Meta(ge=0, description="Seconds for which a browser keeps a preflight's answer.")] = 600
+
+
+class IdempotencySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where the first response to each `Idempotency-Key` is kept, and for how long."""
+
+    store: Annotated[_Text | None, Meta(description="A SQLite, Redis or NATS URL; by default a local file.")] = None
+    retention: Annotated[float, Meta(gt=0, description="Seconds for which a response is kept.")] = 24 * 3600.0
+    required: Annotated[bool, Meta(description="Refuse a write that has no key.")] = False
 
 
 class CaptureSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -48,6 +108,24 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         bool | str | CaptureSettings | None,
         Meta(description="Keep failed requests for `ultra replay`: true, a folder, or limits."),
     ] = None
+    path: Annotated[str | None, Meta(description="Where the task answers, such as `/orders/{id:int}`.")] = None
+    methods: Annotated[tuple[str, ...] | None, Meta(description="The methods that it takes; by default all.")] = None
+    args: Annotated[
+        dict[str, dict[str, Any]] | None, Meta(description="A JSON Schema for each query or path value of `$args`.")
+    ] = None
+    auth: Annotated[AuthSettings | None, Meta(description="API keys or JWTs, which give `$caller`.")] = None
+    rate: Annotated[RateSettings | None, Meta(description="A limit on each caller's requests.")] = None
+    cors: Annotated[CorsSettings | None, Meta(description="The sites whose pages may call the task.")] = None
+    idempotency: Annotated[
+        bool | str | IdempotencySettings | None,
+        Meta(description="Answer a repeated `Idempotency-Key` with the first response: true, a store, or settings."),
+    ] = None
+    no_output: Annotated[
+        Literal[200, 202, 204, 404, 504], Meta(description="The status for a run that ends without an output.")
+    ] = 504
+    responses: Annotated[
+        dict[str, dict[str, Any] | None] | None, Meta(description="For OpenAPI: each status, with its body's schema.")
+    ] = None
 
     @property
     def body_limit(self) -> int:
@@ -71,10 +149,13 @@ def task_settings(given: Mapping[str, Any], secrets: Secrets) -> TaskSettings:
         try:
             prepared[name] = _PREPARE[name](value, secrets) if name in _PREPARE else value
         except DefinitionError as error:
-            report(str(error), name)
+            for mistake in error.mistakes:
+                report(mistake.message, name, *filter(None, [mistake.where]))
     settings = convert_settings(TaskSettings, prepared, report)
     if settings is None or mistakes:
         raise DefinitionError(*mistakes)
+    if settings.token is not UNSET and settings.auth and settings.auth.jwt:
+        raise DefinitionError(Mistake("`token` and `auth.jwt` both read Authorization; remove one", where="token"))
     return settings
 
 
@@ -105,8 +186,111 @@ def _tokens(value: Any, secrets: Secrets) -> list[str]:
     return tokens
 
 
+def _path(value: Any, secrets: Secrets) -> Any:
+    if isinstance(value, str):
+        value = expand_variables(value)
+        check_path(value)
+    return value
+
+
+def _methods(value: Any, secrets: Secrets) -> Any:
+    if not isinstance(value, str | list | tuple | set | frozenset):
+        return value
+    methods = [str(each).upper() for each in _names(value, secrets)]
+    if not methods:
+        raise DefinitionError("name at least one method, or leave `methods` out to take them all")
+    for method in methods:
+        if method not in _METHODS:
+            raise DefinitionError(f'no method "{method}"{suggest(method, _METHODS)}')
+    return list(dict.fromkeys(methods))
+
+
+def _args(value: Any, secrets: Secrets) -> Any:
+    if isinstance(value, Mapping) and all(isinstance(each, Mapping) for each in value.values()):
+        Arguments(value)  # It finds the mistakes in the schemas.
+    return value
+
+
+def _expanded(value: Any, secrets: Secrets, *lists: str) -> Any:
+    """Give a group of settings with its variables filled in. Each of `lists` may be written as its only member."""
+    if not isinstance(value, Mapping):
+        return value
+
+    def expand(name: str, each: Any) -> Any:
+        if isinstance(each, list | tuple):
+            return [expand(name, member) for member in each]
+        return expand_variables(each, secrets if name in ("secret", "store") else None, name) if isinstance(each, str) else each
+
+    return {name: expand(name, _names(each, secrets) if name in lists else each) for name, each in value.items()}
+
+
+def _auth(value: Any, secrets: Secrets) -> Any:
+    if not isinstance(value, Mapping):
+        return None if value is False else value
+    auth = dict(value)
+    if not auth or all(each is None for each in auth.values()):
+        raise DefinitionError("give `api_keys` or `jwt`; leave `auth` out for an open task")
+    if isinstance(auth.get("api_keys"), Mapping):
+        auth["api_keys"] = _api_keys(auth["api_keys"], secrets)
+    if isinstance(auth.get("jwt"), Mapping):
+        jwt = auth["jwt"] = _expanded(auth["jwt"], secrets, "scopes")
+        if sum(jwt.get(name) is not None for name in ("jwks_url", "secret", "public_key")) != 1:
+            raise DefinitionError(Mistake("give exactly one of `jwks_url`, `secret` and `public_key`", "jwt"))
+        if isinstance(jwt.get("scopes"), list) and not all(_SCOPE.fullmatch(str(each)) for each in jwt["scopes"]):
+            raise DefinitionError(Mistake("a scope has no spaces or quotes; write several as a list", "jwt.scopes"))
+    return auth
+
+
+def _api_keys(given: Mapping[Any, Any], secrets: Secrets) -> dict[str, list[str]]:
+    if not given:
+        raise DefinitionError(Mistake('name at least one caller, such as {acme: "${ACME_KEY}"}', "api_keys"))
+    owners: dict[str, str] = {}
+    for name, value in given.items():
+        for each in value if isinstance(value, list | tuple) and value else [value]:
+            key = expand_variables(each, secrets, "api_key").strip() if isinstance(each, str) else ""
+            if not key:
+                raise DefinitionError(Mistake("a key must be text that is not empty", f"api_keys.{name}"))
+            if owners.setdefault(key, str(name)) != str(name):
+                raise DefinitionError(Mistake(f'"{owners[key]}" has the same key; give each its own', f"api_keys.{name}"))
+            secrets.add(key)
+    return {name: [key for key in owners if owners[key] == name] for name in map(str, given)}
+
+
+def _rate(value: Any, secrets: Secrets) -> Any:
+    return None if value is False else _expanded(value, secrets)
+
+
+def _cors(value: Any, secrets: Secrets) -> Any:
+    cors = None if value is False else _expanded(value, secrets, "origins", "headers", "expose")
+    if isinstance(cors, dict) and isinstance(cors.get("origins"), list):
+        cors["origins"] = [str(each).lower().removesuffix("/") for each in cors["origins"]]
+        for origin in cors["origins"]:
+            if not _ORIGIN.fullmatch(origin):
+                advice = "write a scheme and a host, such as https://shop.example.com"
+                raise DefinitionError(Mistake(f'"{origin}" is not an origin; {advice}', "origins"))
+        if "*" in cors["origins"] and cors.get("credentials"):
+            raise DefinitionError("`credentials` with `*` would let any site act as your users; name the origins")
+    return cors
+
+
+def _idempotency(value: Any, secrets: Secrets) -> Any:
+    if isinstance(value, bool):
+        return {} if value else None
+    return _expanded({"store": value} if isinstance(value, str) else value, secrets)
+
+
+def _responses(value: Any, secrets: Secrets) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    for status in value:
+        if not _STATUS.fullmatch(str(status)):
+            raise DefinitionError(f'"{status}" is not a status; write one such as 200, or 4XX')
+    return {str(status): schema for status, schema in value.items()}
+
+
 # The settings that have a short form, or a rule that a type cannot state.
-_PREPARE = {"name": _name, "echo_headers": _names, "query_params": _names, "capture": _capture, "token": _tokens}
+_PREPARE = {"name": _name, "echo_headers": _names, "query_params": _names, "capture": _capture, "token": _tokens,
+"path": _path, "methods": _methods, "args": _args, "auth": _auth, "rate": _rate, "cors": _cors, "idempotency": _idempotency, "responses": _responses,}
 
 
 def url_name(text: str) -> str:

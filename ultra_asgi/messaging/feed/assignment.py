@@ -46,7 +46,7 @@ class Assignment:
 
     async def run(self) -> None:
         try:
-            await self._task(self._scope, self._receive, self._send)
+            await self._task(self._scope, self._receive, self._send, "")
         except BrokenResponse:
             self._linked().end("broken")
 

@@ -14,6 +14,7 @@ from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable
 from ultra_asgi.engine.servable import Handler, Relay
 from ultra_asgi.errors import DefinitionError, needs_extra
+from ultra_asgi.messaging.feed.frames import FRONTS_GUARDS
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.serving.task import UltraTask
 from ultra_asgi.settings.task import TaskSettings, task_settings
@@ -94,6 +95,7 @@ def front_for(task: UltraTask, url: str, params: Collection[str], redeliver: boo
     """Make the front that stands for `task`. Of its params, only those that are named replace the workers' own."""
     own, usual = task.settings, TaskSettings()
     settings: dict[str, Any] = {name: getattr(own, name) for name in ("token", "max_body", "subpaths")}
+    settings |= {name: getattr(own, name) for name in ("path", *FRONTS_GUARDS) if getattr(own, name)}
     if chosen := {name: task.params[name] for name in params if name in task.params}:
         settings["params"] = chosen
     if own.max_in_flight > usual.max_in_flight or own.max_queued > usual.max_queued:

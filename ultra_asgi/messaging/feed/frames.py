@@ -14,6 +14,9 @@ SILENT_TICKS = 12
 WORKERS, FRONTS = "workers", "fronts"
 """In place of a peer's id: all of that side."""
 
+FRONTS_GUARDS = ("token", "auth", "rate", "cors", "methods")
+"""The settings that a front applies itself where it has them. Its workers then get `None`, and leave their own out."""
+
 _EPOCH = time.time() - time.monotonic()
 _PARAM_TYPES: dict[str, Any] = {"int": int, "float": float, "UUID": UUID}
 

@@ -16,7 +16,7 @@ from ultra_asgi.connectors.brokers.contract import BrokerError
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.http.problems import OVERLOADED, timed_out, unavailable
-from ultra_asgi.messaging.feed.frames import Present, Request, pack_path_params
+from ultra_asgi.messaging.feed.frames import FRONTS_GUARDS, Present, Request, pack_path_params
 from ultra_asgi.messaging.feed.front import UNREACHABLE, Front
 from ultra_asgi.messaging.feed.pending import PendingRequest, ReplayableUpload
 from ultra_asgi.observe.hooks import trace_headers
@@ -24,7 +24,7 @@ from ultra_asgi.settings.task import TaskSettings
 
 REPEATABLE = frozenset({"GET", "HEAD", "OPTIONS", "PUT", "DELETE"})
 
-_FRONTS_OWN = frozenset({"name", "max_in_flight", "max_queued", "subpaths"})
+_FRONTS_OWN = frozenset({"name", "max_in_flight", "max_queued", "subpaths", "path"})
 _NOT_JSON = (bytes, bytearray, date, datetime, time, timedelta, Decimal, UUID)
 
 
@@ -96,6 +96,7 @@ class Relaying:
         self, front: Front, fields: dict[str, Any], body: bytes | None, may_repeat: bool, context: Context
     ) -> Request:
         path_params = pack_path_params(fields.pop("path_params")) if "path_params" in fields else None
+        fields.pop("args", None)  # The worker makes them.
         asks = body is None or not may_repeat
         trace = trace_headers() or None
         return Request(front.id, context.request_id, self._overrides, fields, path_params, body, asks, metadata=trace)
@@ -119,7 +120,7 @@ class Relaying:
         if "timeout" not in self._given:
             self._timeout = profile.timeout
         # A small body travels with its request, unless the worker may refuse it unread or wants it as it arrives.
-        stays_unread = self._streams or (profile.is_locked and "token" not in self._given)
+        stays_unread = self._streams or (profile.is_locked and self._given.keys().isdisjoint({"token", "auth"}))
         read_ahead = min(self._given.get("max_body", profile.max_body), front.max_piece // 2)
         self._adopt(self._timeout, 0 if stays_unread else read_ahead)
 
@@ -145,8 +146,9 @@ class _Download:
 
 
 def _overrides(given: Mapping[str, Any]) -> bytes:
-    """The front has checked its token, which stays here."""
-    overrides = {name: None if name == "token" else value for name, value in given.items() if name not in _FRONTS_OWN}
+    """The front has applied its guards, whose secrets stay here. One that it lacks is still the workers' to apply."""
+    overrides = {name: value for name, value in given.items() if name not in _FRONTS_OWN and name not in FRONTS_GUARDS}
+    overrides |= {name: None for name in FRONTS_GUARDS if given.get(name)}
     try:
         text = jsonio.encode(overrides)
         params = overrides.get("params")

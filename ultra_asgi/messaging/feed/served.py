@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import UNSET, structs
 
 from ultra_asgi import jsonio
-from ultra_asgi.document import Context, Document
+from ultra_asgi.document import Context, Document, copy_data
 from ultra_asgi.engine.servable import Servable
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.messaging.feed.frames import Request, unpack_path_params
@@ -18,12 +18,17 @@ from ultra_asgi.serving.task import UltraTask
 def _fields(scope: Source, path_info: str | None = None) -> Fields:
     request: Request = scope["request"]
     fields = request.fields.copy()
+    # A front of an older release passes on headers of any name.
+    fields.pop("args", None)
+    if isinstance(caller := fields.pop("caller", None), dict):
+        fields["caller"] = copy_data(caller)
     if request.path_params:
         fields["path_params"] = unpack_path_params(request.path_params)
+        fields["args"] = fields["path_params"].copy()
     return fields
 
 
-def _context(params: Mapping[str, Any], deadline: float, scope: dict[str, Any]) -> Context:
+def _context(params: Mapping[str, Any], deadline: float, scope: dict[str, Any], *_: Any) -> Context:
     request: Request = scope["request"]
     context = scope["context"] = Context(params, scope["deadline"], None, None, request.request_id, request.attempt)
     return context
@@ -41,6 +46,7 @@ class Served(UltraTask):
     )
 
     def __init__(self, task: UltraTask, pipeline: Servable | Callable[..., Any], **settings: Any) -> None:
+        self.original = task
         super().__init__(pipeline, **settings)
         self.slots = task.slots
         self._reported = 0
@@ -53,18 +59,15 @@ class Served(UltraTask):
 
 def served(task: UltraTask, overrides: bytes) -> Served:
     given = jsonio.decode(overrides)
-    settings = structs.asdict(task.settings) | given  # A front that has checked a token of its own gives `None`.
+    settings = structs.asdict(task.settings) | given  # A front gives `None` for each guard that it applied.
     settings["params"] = {**(task.settings.params or {}), **(given.get("params") or {})}
     if task.settings.type == "triggered":
         settings["type"] = "triggered"
-    settings = {name: value for name, value in settings.items() if value is not UNSET and value is not None}
+    settings = {name: UNSET if value is None else value for name, value in settings.items()}  # Not the file's either.
     try:
-        made = Served(task, task.pipeline, **settings)
+        return Served(task, task.pipeline, **settings)
     except DefinitionError as error:
         return Served(task, partial(_fail, str(error)), name=task.name)
-    if "token" in given:  # That also replaces the token in the pipeline's file.
-        made.guards.clear()
-    return made
 
 
 async def _fail(mistake: str, document: Document) -> None:

@@ -107,7 +107,7 @@ class Worker(Endpoint):
         self._acknowledge()
         self.post(FRONTS, frames.Leaving())
         await self.aclose()
-        await self.task.pipeline.aclose()
+        await self.task.close_resources()
 
     async def on_connect(self) -> None:
         self._credit = PullCredit()
@@ -182,7 +182,7 @@ class Worker(Endpoint):
         slots = 0 if self._is_draining else settings.max_in_flight
         limits = (settings.max_queued, settings.timeout, settings.view, settings.body_limit)
         return frames.Present(
-            roll, slots, *limits, time=shared_time(monotonic()), is_locked=settings.token is not msgspec.UNSET
+            roll, slots, *limits, time=shared_time(monotonic()), is_locked=bool(settings.token or settings.auth)
         )
 
     def _pull(self) -> None:

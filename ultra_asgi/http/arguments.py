@@ -1,0 +1,209 @@
+"""A request's path values and declared query values become `$args`, converted and checked by JSON Schema."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
+from math import isfinite
+from typing import Any, NamedTuple, NoReturn
+
+from ultra_asgi import jsonio
+from ultra_asgi.document import copy_data
+from ultra_asgi.errors import DefinitionError, HTTPError, Mistake, needs_extra
+
+MAX_INTEGER = 2**63 - 1
+"""Databases hold no larger ones."""
+MAX_PROBLEMS = 20
+
+Schema = Mapping[str, Any]
+
+_ABSENT: Any = object()
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_KINDS = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_WORDS = (
+    "type enum const required default description title pattern format multipleOf minimum maximum exclusiveMinimum "
+    "exclusiveMaximum minLength maxLength items prefixItems contains minContains maxContains minItems maxItems "
+    "uniqueItems minProperties maxProperties properties allOf anyOf oneOf not example examples deprecated"
+)
+
+
+def _integer(text: str) -> int:
+    if text.isascii() and len(text) <= 20 and text.removeprefix("-").isdigit() and abs(value := int(text)) <= MAX_INTEGER:
+        return value
+    raise ValueError
+
+
+def _number(text: str) -> float:
+    if not (_NUMBER.fullmatch(text) and isfinite(value := float(text))):
+        raise ValueError
+    return int(text) if len(text) < 19 and text.removeprefix("-").isdigit() else value
+
+
+def _boolean(text: str) -> bool:
+    if (value := _BOOLEANS.get(text.lower())) is None:
+        raise ValueError
+    return value
+
+
+def _json(text: str) -> Any:
+    try:
+        return jsonio.decode(text.encode())
+    except HTTPError:
+        raise ValueError from None
+
+
+# In the order in which they are tried, where a schema allows several.
+_READERS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "integer": (_integer, "an integer of at most 64 bits"),
+    "number": (_number, "a number"),
+    "boolean": (_boolean, "true or false"),
+    "object": (_json, "a JSON object"),
+    "string": (str, "text"),
+}
+
+
+class _Argument(NamedTuple):
+    name: str
+    convert: Callable[[str], Any]
+    is_list: bool
+    default: Any
+    is_required: bool
+    wanted: str
+    """What a text must spell, in the words of a refusal."""
+
+
+class Arguments:
+    """Makes `$args` for the requests of one task. `declared` has a schema for each name."""
+
+    def __init__(self, declared: Mapping[str, Schema]) -> None:
+        self._validators = {name: _validator(name, schema) for name, schema in declared.items()}
+        self._arguments = [_argument(name, schema) for name, schema in declared.items()]
+        # Conversion has settled the type, so only a schema that says more needs the validator.
+        self._checks = {
+            name: self._validators[name].is_valid
+            for name, schema in declared.items()
+            if schema.keys() - {"type", "default", "required", "description"} or "object" in _kinds(schema)
+        }
+
+    def admit(self, fields: dict[str, Any]) -> None:
+        """Put `args` among a request's fields, or refuse the request."""
+        problems: list[str] = []
+        fields["args"] = self.read(fields.get("args") or {}, fields.get("query") or {}, problems)
+        if problems:
+            raise HTTPError(422, "; ".join(problem[:300] for problem in problems[:MAX_PROBLEMS]))
+
+    def read(self, args: dict[str, Any], query: Mapping[str, list[str]], problems: list[str]) -> dict[str, Any]:
+        """Complete `args`, which holds the path's values. No query value replaces one of those."""
+        for name, value in args.items():
+            kind = type(value)
+            if kind is int:
+                if abs(value) > MAX_INTEGER:
+                    problems.append(f"$args.{name}: must be {_READERS['integer'][1]}")
+            elif kind is not str and kind is not float:  # Such as a UUID, which not every database takes.
+                args[name] = str(value)
+        checks = self._checks
+        for name, convert, is_list, default, is_required, wanted in self._arguments:
+            if name in args:
+                texts = [str(args[name])]
+            elif name in query:
+                texts = query[name]
+            else:
+                if default is not _ABSENT:
+                    args[name] = copy_data(default)
+                elif is_required:
+                    problems.append(f"$args.{name}: is required")
+                continue
+            if len(texts) != 1 and not is_list:
+                problems.append(f"$args.{name}: is given more than once")
+                continue
+            try:
+                value = args[name] = list(map(convert, texts)) if is_list else convert(texts[0])
+            except ValueError:
+                problems.append(f"$args.{name}: must be {wanted}")
+                continue
+            if name in checks and not checks[name](value):
+                problems.append(f"$args.{name}: {_first_problem(self._validators[name], value)}")
+        return args
+
+
+def published(schema: Schema) -> dict[str, Any]:
+    """Give an argument's schema as plain JSON Schema, with the limits that conversion adds."""
+    plain = {word: value for word, value in schema.items() if not (word == "required" and isinstance(value, bool))}
+    if plain.get("type") == "integer":
+        plain.setdefault("format", "int64")
+    if plain.get("default", _ABSENT) is None:  # That is for the pipeline; no client can send it.
+        del plain["default"]
+    return plain
+
+
+def _argument(name: str, schema: Schema) -> _Argument:
+    is_list = "array" in _kinds(schema)
+    items = schema.get("items")
+    kinds = _kinds(items if isinstance(items, Mapping) else {}) if is_list else _kinds(schema)
+    readers = [reader for kind, reader in _READERS.items() if kind in kinds] or [_READERS["string"]]
+
+    def first_that_fits(text: str) -> Any:
+        for read, _ in readers[:-1]:
+            try:
+                return read(text)
+            except ValueError:
+                continue
+        return readers[-1][0](text)
+
+    convert = first_that_fits if readers[1:] else readers[0][0]
+    wanted = " or ".join(words for _, words in readers)
+    return _Argument(name, convert, is_list, schema.get("default", _ABSENT), schema.get("required") is True, wanted)
+
+
+def _kinds(schema: Schema) -> set[str]:
+    """Give the types that a schema names, or else that its choices or its default have."""
+    if "type" in schema:
+        return {schema["type"]} if isinstance(schema["type"], str) else set(schema["type"])
+    parts = [each for word in ("anyOf", "oneOf", "allOf") for each in schema.get(word, ()) if isinstance(each, Mapping)]
+    values = [*schema.get("enum", ()), *(schema[word] for word in ("const", "default") if word in schema)]
+    return {_KINDS[type(each)] for each in values if type(each) in _KINDS}.union(*map(_kinds, parts))
+
+
+def _validator(name: str, schema: Schema) -> Any:
+    with needs_extra("validate"):
+        import jsonschema_rs
+
+    def refuse(message: str) -> NoReturn:
+        raise DefinitionError(Mistake(message, str(name))) from None
+
+    for mistake in _misspellings(schema):
+        refuse(mistake)
+    try:
+        # The mask keeps values, which may be credentials, out of the messages.
+        plain = published(schema)
+        validator = jsonschema_rs.validator_for(plain, validate_formats=True, retriever=_no_retrieval, mask="the value")
+    except ValueError as error:
+        refuse(f"not valid in a JSON Schema: {getattr(error, 'message', error)}")
+    if "default" in plain and not validator.is_valid(plain["default"]):
+        refuse(f"the default {_first_problem(validator, plain['default'])}")
+    if "type" not in schema and not _kinds(schema) and schema.keys() & {"minimum", "maximum", "items"}:
+        refuse("without a `type` the value stays text, and these rules would not apply; add one")
+    return validator
+
+
+def _first_problem(validator: Any, value: Any) -> str:
+    try:
+        validator.validate(value)
+    except ValueError as error:
+        return str(getattr(error, "message", error)).removeprefix("the value ")
+    return "does not fit its schema"
+
+
+def _no_retrieval(uri: str) -> NoReturn:
+    raise ValueError("a $ref cannot leave the schema")
+
+
+def _misspellings(schema: Schema) -> Iterator[str]:
+    """JSON Schema ignores words that it does not know, so a misspelled rule would let everything through."""
+    words = _WORDS.split()
+    for word in schema.keys() - words:
+        close = get_close_matches(str(word), words, n=1, cutoff=0.82)
+        for meant in {"min": ["minimum"], "max": ["maximum"]}.get(word, close):
+            yield f'JSON Schema has no "{word}"; did you mean "{meant}"?'
+    if isinstance(schema.get("items"), Mapping):
+        yield from _misspellings(schema["items"])
