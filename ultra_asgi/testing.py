@@ -94,7 +94,9 @@ def request_fields(
     return RequestReader(task_name).from_scope(scope)
 
 
-def client(target: Target, *, at: str | None = None, caller: Caller = None, **settings: Unpack[Settings]) -> httpx.Client:
+def client(
+    target: Target, *, at: str | None = None, caller: Caller = None, **settings: Unpack[Settings]
+) -> httpx.Client:
     """Give a client for a task, or for a pipeline or function with these task `settings`. It needs no server.
 
     The task is mounted `at` a path, which may have parameters; by default at its own `path`, or else at the root.
@@ -103,7 +105,9 @@ def client(target: Target, *, at: str | None = None, caller: Caller = None, **se
     return httpx.Client(transport=_Transport(_task(target, settings, caller), at, caller), base_url=BASE_URL)
 
 
-def async_client(target: Target, *, at: str | None = None, caller: Caller = None, **settings: Unpack[Settings]) -> httpx.AsyncClient:
+def async_client(
+    target: Target, *, at: str | None = None, caller: Caller = None, **settings: Unpack[Settings]
+) -> httpx.AsyncClient:
     """As `client`, but on the test's own event loop."""
     return httpx.AsyncClient(transport=_AsyncTransport(_task(target, settings, caller), at, caller), base_url=BASE_URL)
 

@@ -7,20 +7,29 @@ from typing import Any
 
 from ultra_asgi.cli.loading import Loader, load_all, note, pipeline_files, task_of
 from ultra_asgi.document import Context, Document, inline
+from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.http.paths import route_path
-from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.serving import openapi, viewer
-from ultra_asgi.serving.routes import TaskRoute, narrowest_first
 from ultra_asgi.serving.metrics import Metrics
 from ultra_asgi.serving.middleware import NotFound, UltraMiddleware
+from ultra_asgi.serving.routes import TaskRoute, narrowest_first
 from ultra_asgi.serving.task import UltraTask
 
-OWN_PATHS = {"/healthz": "the health check", "/metrics": "the metrics", "/openapi.json": "the OpenAPI document", **dict.fromkeys(viewer.PATHS, "the API's page"),}
+OWN_PATHS = {
+    "/healthz": "the health check",
+    "/metrics": "the metrics",
+    "/openapi.json": "the OpenAPI document",
+    **dict.fromkeys(viewer.PATHS, "the API's page"),
+}
 
 
 def load_tasks(
-    paths: list[Path], params: list[str] | None, kinds: list[str] | None, loader: Loader = Pipeline.load, own_paths: Mapping[str, str] = OWN_PATHS
+    paths: list[Path],
+    params: list[str] | None,
+    kinds: list[str] | None,
+    loader: Loader = Pipeline.load,
+    own_paths: Mapping[str, str] = OWN_PATHS,
 ) -> dict[str, UltraTask]:
     """Make a task for each pipeline that takes requests, by its path and methods."""
     tasks: dict[str, UltraTask] = {}
@@ -73,7 +82,9 @@ def check_clashes(tasks: Iterable[UltraTask]) -> None:
         raise DefinitionError(*mistakes)
 
 
-def mount_folder(host: Any, folder: str | os.PathLike[str], *, prefix: str = "", dependencies: Sequence[Any] = ()) -> Any:
+def mount_folder(
+    host: Any, folder: str | os.PathLike[str], *, prefix: str = "", dependencies: Sequence[Any] = ()
+) -> Any:
     """Serve each pipeline file in `folder` at its `path`, or else at its name, and give the app to serve.
 
     A Starlette or FastAPI app or router gets the routes, and is given back. Any other ASGI or WSGI app gets an

@@ -28,7 +28,12 @@ _WORDS = (
 
 
 def _integer(text: str) -> int:
-    if text.isascii() and len(text) <= 20 and text.removeprefix("-").isdigit() and abs(value := int(text)) <= MAX_INTEGER:
+    if (
+        text.isascii()
+        and len(text) <= 20
+        and text.removeprefix("-").isdigit()
+        and abs(value := int(text)) <= MAX_INTEGER
+    ):
         return value
     raise ValueError
 

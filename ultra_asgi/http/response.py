@@ -26,7 +26,13 @@ class Responder:
     `reread` gives a request's fields as they arrived, from whatever the transport passes as `source`.
     """
 
-    def __init__(self, as_bytes: bool, reread: Callable[[Any], Mapping[str, Any]], echoed: Iterable[str] = (), no_output: int = 504) -> None:
+    def __init__(
+        self,
+        as_bytes: bool,
+        reread: Callable[[Any], Mapping[str, Any]],
+        echoed: Iterable[str] = (),
+        no_output: int = 504,
+    ) -> None:
         self._no_output = no_output
         self._as_bytes = as_bytes
         self._reread = reread

@@ -13,8 +13,8 @@ from ultra_asgi.document.copies import copy, spool
 from ultra_asgi.document.frozen import Packed, as_plain
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.arguments import Arguments
-from ultra_asgi.http.paths import values_in
 from ultra_asgi.http.content import parse_content
+from ultra_asgi.http.paths import values_in
 from ultra_asgi.jsonio import encode
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview.binaries import peek

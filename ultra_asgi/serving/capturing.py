@@ -20,11 +20,11 @@ from msgspec import UNSET
 
 from ultra_asgi import jsonio
 from ultra_asgi.document import Binary, Context, copy_data
-from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.engine.servable import Servable
 from ultra_asgi.errors import PipelineError, root_cause
 from ultra_asgi.http.body import CHUNK
 from ultra_asgi.http.problems import failure_status
+from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.observe.captures import Capture, Captures, Record
 from ultra_asgi.redaction import HIDDEN, Secrets, is_secret_field
 from ultra_asgi.serving.functions import FunctionPipeline

@@ -45,7 +45,12 @@ class Guards:
     """One task's guards. Those of `original` lend their counts and their cached keys."""
 
     def __init__(
-        self, name: str, settings: TaskSettings, secrets: Callable[[], Secrets], original: Guards | None, makes_args: bool = True
+        self,
+        name: str,
+        settings: TaskSettings,
+        secrets: Callable[[], Secrets],
+        original: Guards | None,
+        makes_args: bool = True,
     ) -> None:
         self.reads: frozenset[str] = frozenset()
         """The fields that they need. It is empty only where there is no guard."""

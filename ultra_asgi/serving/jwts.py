@@ -9,7 +9,6 @@ import logging
 import os
 import threading
 import time
-import warnings
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -94,7 +93,9 @@ class Jwts:
             return self._admit_after(fetch, published, token, fields)
         return self._admit_with(published.current(), token, fields)
 
-    async def _admit_after(self, fetch: Future[None], published: "_PublishedKeys", token: bytes, fields: Fields) -> None:
+    async def _admit_after(
+        self, fetch: Future[None], published: "_PublishedKeys", token: bytes, fields: Fields
+    ) -> None:
         await asyncio.shield(asyncio.wrap_future(fetch))  # Other requests wait for it too.
         self._admit_with(published.current(), token, fields)
 
@@ -181,7 +182,10 @@ class _PublishedKeys:
                 if is_fresh:
                     self._paused_until = now + PAUSE_SECONDS
                 # It belongs to no request, so it has none of this one's context variables.
-                self._fetch = os.getpid(), Context().run(asyncio.run_coroutine_threadsafe, self._get(), background_loop())
+                self._fetch = (
+                    os.getpid(),
+                    Context().run(asyncio.run_coroutine_threadsafe, self._get(), background_loop()),
+                )
             can_go_on = self.is_away and is_at_hand and now < self._fetched_at + STALE_SECONDS
             return None if can_go_on else self._fetch[1]
 

@@ -26,13 +26,13 @@ from ultra_asgi.engine.servable import Handler, Relay, Servable
 from ultra_asgi.errors import DefinitionError, HTTPError, suggest
 from ultra_asgi.http.body import DeclaredLengths
 from ultra_asgi.http.problems import timed_out
-from ultra_asgi.serving.guards import Guards
 from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.observe import counts
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.serving.functions import FunctionPipeline
+from ultra_asgi.serving.guards import Guards
 from ultra_asgi.serving.listing import listing_handler
-from ultra_asgi.serving.runner import ASGI, WSGI, Fields, Runner, Transport
+from ultra_asgi.serving.runner import ASGI, WSGI, Runner, Transport
 from ultra_asgi.serving.slots import Slots
 from ultra_asgi.settings.task import CaptureSettings, IdempotencySettings, task_settings
 

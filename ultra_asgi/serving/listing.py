@@ -7,11 +7,11 @@ from typing import Any
 
 from ultra_asgi import jsonio
 from ultra_asgi.document import Binary, Context, Document, copy_data
-from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.engine.servable import Handler, Servable
 from ultra_asgi.errors import DefinitionError, HTTPError, suggest
 from ultra_asgi.http.body import CHUNK
 from ultra_asgi.http.content import is_json, media_type
+from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.redaction import to_json_each
 from ultra_asgi.serving.params import from_text
 from ultra_asgi.settings.task import TaskSettings
@@ -30,7 +30,9 @@ def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: Tas
             if refused := asked.keys() & pipeline.host_params:
                 raise HTTPError(400, f'"{min(refused)}" chooses a host to call, so the query cannot give it')
             context.params = {**params, **{name: _param(name, asked[name], params[name]) for name in asked}}
-        inputs = [request] if isinstance(request, Binary) or settings.body == "raw" else posted_inputs(request, passed_on)
+        inputs = (
+            [request] if isinstance(request, Binary) or settings.body == "raw" else posted_inputs(request, passed_on)
+        )
         writer = _Writer(_wants_lines(fields.get("accept", "")))
         outputs = pipeline.outputs_at_once(inputs, context)
         if outputs is None:

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ultra_asgi.document import inline
+from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.paths import route_path, wsgi_text
 from ultra_asgi.serving import asgi, wsgi
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.lifespan import Lifespan
 from ultra_asgi.serving.routes import Found, HostRoutes, RouteTable, TaskRoute, Unobserved, asked_method
-from ultra_asgi.document import inline
-from ultra_asgi.errors import HTTPError
 
 if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIEnvironment
@@ -64,7 +64,9 @@ class UltraMiddleware:
             if path in self._table.plain:
                 return await asgi.serve(self._table.plain[path], scope, receive, send, "")
             method = scope["method"]
-            if found := self._find(method, path, asked_method(scope) if method == "OPTIONS" else None, scope.get("app")):
+            if found := self._find(
+                method, path, asked_method(scope) if method == "OPTIONS" else None, scope.get("app")
+            ):
                 routed: Any = {**scope, "path_params": found.path_params} if found.path_params else scope
                 return await asgi.serve(found.task, routed, receive, send, found.path_info)
         elif scope["type"] == "lifespan":

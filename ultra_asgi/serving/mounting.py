@@ -1,14 +1,12 @@
 """Add a task to a Starlette or FastAPI app or router."""
 
-import inspect
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from msgspec import UNSET
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.responses import Response
-from starlette.routing import Match, Route, compile_path
+from starlette.routing import Match, Route
 from starlette.types import Message, Receive, Scope, Send
 
 from ultra_asgi._runtime.hosts import match_without_naming
@@ -18,7 +16,15 @@ from ultra_asgi.http.paths import route_path
 from ultra_asgi.serving import asgi
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.openapi import WITH_BODY, Operations
-from ultra_asgi.serving.routes import REST, REST_PATTERN, HostRoutes, TaskRoute, asked_method, refusing_task, with_included
+from ultra_asgi.serving.routes import (
+    REST,
+    REST_PATTERN,
+    HostRoutes,
+    TaskRoute,
+    asked_method,
+    refusing_task,
+    with_included,
+)
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 _UNDOCUMENTED = ("HEAD", "OPTIONS")

@@ -7,10 +7,10 @@ from urllib.parse import unquote
 from msgspec import UNSET
 
 from ultra_asgi import jsonio
-from ultra_asgi.http.request import ADAPTER_FIELDS
 from ultra_asgi.http.arguments import MAX_INTEGER, published
 from ultra_asgi.http.paths import PARAMETER
 from ultra_asgi.http.problems import phrase
+from ultra_asgi.http.request import ADAPTER_FIELDS
 from ultra_asgi.http.response import BODILESS
 from ultra_asgi.serving.guards import SAFE_METHODS
 from ultra_asgi.serving.routes import TaskRoute
@@ -164,7 +164,9 @@ class Operations:
                 if place == "query":
                     if not all(map(_takes_texts, _parts(members))):  # Any value would be refused.
                         continue
-                    schema = {"type": "array", "items": {"type": "string"}} | _all_of(members) if any(members) else schema
+                    schema = (
+                        {"type": "array", "items": {"type": "string"}} | _all_of(members) if any(members) else schema
+                    )
                 yield {"name": name, "in": place, "required": any(are_required), "schema": schema}
 
 
@@ -187,7 +189,10 @@ def _description(status: str) -> str:
 
 
 def _problem(status: str) -> Schema:
-    response: Schema = {"description": _description(status), "content": {"application/problem+json": {"schema": _PROBLEM}}}
+    response: Schema = {
+        "description": _description(status),
+        "content": {"application/problem+json": {"schema": _PROBLEM}},
+    }
     if status in _HEADERS:
         name, kind = _HEADERS[status]
         response["headers"] = {name: {"schema": {"type": kind}}}

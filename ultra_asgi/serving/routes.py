@@ -13,12 +13,12 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from ultra_asgi.document import inline
-from ultra_asgi.http.paths import PARAMETER
-from ultra_asgi.serving.guards import not_allowed, with_head
-from ultra_asgi.settings.task import CorsSettings
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.http.memo import remember
+from ultra_asgi.http.paths import PARAMETER
+from ultra_asgi.serving.guards import not_allowed, with_head
 from ultra_asgi.serving.lifecycle import Task
+from ultra_asgi.settings.task import CorsSettings
 
 REST = "ultra_path_info"
 """The parameter that holds what is below a task's path."""
@@ -107,7 +107,9 @@ class RouteTable:
         """The tasks that a request's whole path finds at once, whatever its method."""
         self._patterns = [(*_compile(route), route) for route in longest_first]
         methods = {method for route in longest_first for method in route.methods or ()}
-        self._by_method = {method: [each for each in self._patterns if each[2].takes(method, None)] for method in methods}
+        self._by_method = {
+            method: [each for each in self._patterns if each[2].takes(method, None)] for method in methods
+        }
 
     def find(self, method: str, path: str, asked: str | None = None) -> Found | None:
         """`asked` is the method that a preflight asks about."""

@@ -74,7 +74,13 @@ class Runner:
     """
 
     def __init__(
-        self, name: str, settings: TaskSettings, transport: Transport, handler: Handler, rerun: Callable[..., Any], guards_read: frozenset[str]
+        self,
+        name: str,
+        settings: TaskSettings,
+        transport: Transport,
+        handler: Handler,
+        rerun: Callable[..., Any],
+        guards_read: frozenset[str],
     ) -> None:
         self.transport = transport
         self.is_binary = settings.view == "binary"
@@ -82,7 +88,9 @@ class Runner:
         self.is_whole = reads is None
         self.read = transport.reader(name, None if reads is None else reads | guards_read)
         self.read_whole = transport.reader(name, None)
-        self.responder = Responder(transport.has_byte_headers, self.read_whole, settings.echo_headers, settings.no_output)
+        self.responder = Responder(
+            transport.has_byte_headers, self.read_whole, settings.echo_headers, settings.no_output
+        )
         self.new_context = transport.new_context or Context
         self.needs_context = handler.takes_context or self.is_binary or transport.new_context is not None
         self.sees_credentials = reads is None or _may_see_credentials(handler, reads)

@@ -10,8 +10,8 @@ from msgspec import UNSET, Meta, UnsetType
 
 from ultra_asgi.errors import DefinitionError, Mistake, suggest
 from ultra_asgi.http.arguments import Arguments
-from ultra_asgi.http.paths import check_path
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, MAX_STREAM_BODY
+from ultra_asgi.http.paths import check_path
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.settings.conversion import convert_settings
 from ultra_asgi.settings.variables import expand_variables
@@ -219,7 +219,11 @@ def _expanded(value: Any, secrets: Secrets, *lists: str) -> Any:
     def expand(name: str, each: Any) -> Any:
         if isinstance(each, list | tuple):
             return [expand(name, member) for member in each]
-        return expand_variables(each, secrets if name in ("secret", "store") else None, name) if isinstance(each, str) else each
+        return (
+            expand_variables(each, secrets if name in ("secret", "store") else None, name)
+            if isinstance(each, str)
+            else each
+        )
 
     return {name: expand(name, _names(each, secrets) if name in lists else each) for name, each in value.items()}
 
@@ -251,7 +255,9 @@ def _api_keys(given: Mapping[Any, Any], secrets: Secrets) -> dict[str, list[str]
             if not key:
                 raise DefinitionError(Mistake("a key must be text that is not empty", f"api_keys.{name}"))
             if owners.setdefault(key, str(name)) != str(name):
-                raise DefinitionError(Mistake(f'"{owners[key]}" has the same key; give each its own', f"api_keys.{name}"))
+                raise DefinitionError(
+                    Mistake(f'"{owners[key]}" has the same key; give each its own', f"api_keys.{name}")
+                )
             secrets.add(key)
     return {name: [key for key in owners if owners[key] == name] for name in map(str, given)}
 
@@ -289,8 +295,21 @@ def _responses(value: Any, secrets: Secrets) -> Any:
 
 
 # The settings that have a short form, or a rule that a type cannot state.
-_PREPARE = {"name": _name, "echo_headers": _names, "query_params": _names, "capture": _capture, "token": _tokens,
-"path": _path, "methods": _methods, "args": _args, "auth": _auth, "rate": _rate, "cors": _cors, "idempotency": _idempotency, "responses": _responses,}
+_PREPARE = {
+    "name": _name,
+    "echo_headers": _names,
+    "query_params": _names,
+    "capture": _capture,
+    "token": _tokens,
+    "path": _path,
+    "methods": _methods,
+    "args": _args,
+    "auth": _auth,
+    "rate": _rate,
+    "cors": _cors,
+    "idempotency": _idempotency,
+    "responses": _responses,
+}
 
 
 def url_name(text: str) -> str:
