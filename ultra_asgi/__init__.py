@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ultra_asgi.pipeline import Pipeline, connect
     from ultra_asgi.preview import Preview
     from ultra_asgi.serving.metrics import Metrics
+    from ultra_asgi.serving.readiness import Readiness
     from ultra_asgi.steps.contract import step
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Pipeline",
     "PipelineError",
     "Preview",
+    "Readiness",
     "TriggeredTask",
     "UltraMiddleware",
     "UltraTask",
@@ -42,6 +44,7 @@ _LAZY = {
     "Metrics": "serving.metrics",
     "Pipeline": "pipeline",
     "Preview": "preview",
+    "Readiness": "serving.readiness",
     "connect": "pipeline",
     "mount_folder": "cli.site",
     "step": "steps.contract",

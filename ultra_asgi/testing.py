@@ -100,7 +100,8 @@ def client(
     """Give a client for a task, or for a pipeline or function with these task `settings`. It needs no server.
 
     The task is mounted `at` a path, which may have parameters; by default at its own `path`, or else at the root.
-    With `caller`, every request is that caller's, and `auth` is not asked. Closing the client closes the task's resources.
+    With `caller`, every request is that caller's, and `auth` is not asked.
+    Closing the client closes the task's resources.
     """
     return httpx.Client(transport=_Transport(_task(target, settings, caller), at, caller), base_url=BASE_URL)
 

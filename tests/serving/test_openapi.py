@@ -56,7 +56,7 @@ def describe(request):
         app, router = FastAPI(), APIRouter()
         task.mount(router, "/t")
         app.include_router(router)
-        whole = document({"/t": task}) if request.param == "serve" else app.openapi()
+        whole = document([TaskRoute(task, "/t")]) if request.param == "serve" else app.openapi()
         validate(whole)
         return whole["paths"]["/t"]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ultra_asgi.cli.loading import note
+from ultra_asgi.cli.logs import note
 from ultra_asgi.definition.importers import read_definition
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.pipeline import Pipeline

@@ -40,6 +40,8 @@ class Reloader:
         self._site = site
         self._paths = [Path(os.path.abspath(each)) for each in paths]
         self._params, self._kinds = params, kinds
+        served = [task.pipeline for task in site.tasks.values()]
+        self._pools = next((each.pools for each in served if isinstance(each, Pipeline)), None)
         self._other_paths = site.app.app
         self._parts = {Path(task.pipeline.file): _parts_of(task) for task in site.tasks.values()}
         """The files that each pipeline file is made of."""
@@ -130,7 +132,7 @@ class Reloader:
             self._swap(file, task)
 
     def _load(self, file: Path, is_served: bool) -> UltraTask | None:
-        pipeline = Pipeline.load(file, *arguments_for(file, self._params, self._kinds))
+        pipeline = Pipeline.load(file, *arguments_for(file, self._params, self._kinds), self._pools)
         if pipeline.graph.open_input is None and not is_served:
             return None
         task = task_of(pipeline)

@@ -5,7 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ultra_asgi.cli.loading import Loader, load_all, note, pipeline_files, task_of
+from ultra_asgi.cli.loading import Loader, load_all, pipeline_files, task_of
+from functools import partial
+from ultra_asgi.cli.logs import note
+from ultra_asgi.connectors.accounts import Pools
+from ultra_asgi.serving.readiness import Readiness
 from ultra_asgi.document import Context, Document, inline
 from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.http.paths import route_path
@@ -17,7 +21,7 @@ from ultra_asgi.serving.routes import TaskRoute, narrowest_first
 from ultra_asgi.serving.task import UltraTask
 
 OWN_PATHS = {
-    "/healthz": "the health check",
+    "/healthz": "the health check", "/readyz": "the readiness check",
     "/metrics": "the metrics",
     "/openapi.json": "the OpenAPI document",
     **dict.fromkeys(viewer.PATHS, "the API's page"),
@@ -28,10 +32,11 @@ def load_tasks(
     paths: list[Path],
     params: list[str] | None,
     kinds: list[str] | None,
-    loader: Loader = Pipeline.load,
+    loader: Loader | None = None,
     own_paths: Mapping[str, str] = OWN_PATHS,
 ) -> dict[str, UltraTask]:
     """Make a task for each pipeline that takes requests, by its path and methods."""
+    loader = loader or partial(Pipeline.load, pools=Pools())  # Files that share an account share its connections.
     tasks: dict[str, UltraTask] = {}
     mistakes: list[Mistake] = []
     for file, pipeline in load_all(pipeline_files(paths), params, kinds, loader).items():
@@ -114,7 +119,8 @@ class Site:
     def __init__(self, tasks: Mapping[str, UltraTask], front: Callable[[UltraTask], UltraTask] | None = None) -> None:
         self._front = front
         self._metrics = Metrics()
-        self._own = _Unobserved(self._own_paths, name="site", view="binary")
+        self._readiness = Readiness([])
+        self._own: UltraTask = _Unobserved(self._own_paths, name="site", view="binary")
         self.app = UltraMiddleware(NotFound(), {})
         self.serve(tasks)
 
@@ -123,8 +129,9 @@ class Site:
         self._described: Document = None
         answering = [self._front(task) if self._front else task for task in tasks.values()]
         # These are routes too, so that a task at a path such as `/{code}` does not take them.
-        own = [TaskRoute(self._own, path, subpaths=False) for path in OWN_PATHS if path != "/metrics"]
-        self.app.route([*answering, *own, TaskRoute(self._metrics, "/metrics")])
+        own = dict.fromkeys(OWN_PATHS, self._own) | {"/metrics": self._metrics, "/readyz": self._readiness}
+        self.app.route([*answering, *(TaskRoute(task, path, subpaths=False) for path, task in own.items())])
+        self._readiness.watch(answering)
 
     @inline
     def _own_paths(self, request: Any, context: Context) -> Document:

@@ -50,6 +50,8 @@ class Servable(ABC):
     """The params as that file has them."""
     task_settings: Mapping[str, Any] = NOTHING
     """Defaults for the task, such as a file's `task:` block and the view that its first step needs."""
+    task_folders: Mapping[str, str] = NOTHING
+    """For each of those, the folder of the file that gives it, where its relative paths start."""
     needs_raw_body: bool = False
     """Whether `context.raw_body` must hold the request's exact bytes."""
     host_params: frozenset[str] = frozenset()

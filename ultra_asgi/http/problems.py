@@ -17,18 +17,6 @@ class Answered(Exception):
         self.output = output
 
 
-class NoOutput(HTTPError):
-    """The client learns only that there was no output. The log also says where it was lost, and what to do."""
-
-    def __init__(self, step: str = "") -> None:
-        super().__init__(504, "the pipeline ended without an output")
-        self._step = step
-
-    def __str__(self) -> str:
-        cause = f', since the step "{self._step}" dropped the document' if self._step else ""
-        return f"{self.detail}{cause}; if that is no fault, set `no_output: 204` on the task"
-
-
 def phrase(status: int) -> str:
     return _PHRASES.get(status, "Unknown")
 

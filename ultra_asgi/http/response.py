@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ultra_asgi.document import Binary, is_request
-from ultra_asgi.errors import HTTPError
+from ultra_asgi.errors import HTTPError, NoOutput
 from ultra_asgi.http.content import charset, media_type
 from ultra_asgi.http.headers import NEVER_SENT, header_name, header_values, meant_fields, status_code
 from ultra_asgi.http.memo import remember
-from ultra_asgi.http.problems import NoOutput
 from ultra_asgi.jsonio import encode
 from ultra_asgi.redaction import may_hold_credentials, to_json
 
@@ -97,9 +96,9 @@ class Responder:
             if line[0] not in present or (name == "vary" and line not in headers):
                 headers.append(line)
 
-    def _without_output(self, step: str = "") -> Response:
+    def _without_output(self) -> Response:
         if self._no_output == 504:
-            raise NoOutput(step)
+            raise NoOutput
         if self._no_output == 404:
             raise HTTPError(404, "nothing was found")
         return self._no_output, [self._nosniff] if self._no_output == 204 else [self._nosniff, self._length(0)], b""

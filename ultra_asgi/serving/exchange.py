@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.document import Binary, Context, Document
-from ultra_asgi.errors import HTTPError, PipelineError, describe_error, is_refusal, root_cause
+from ultra_asgi.errors import HTTPError, NoOutput, PipelineError, describe_error, is_refusal, root_cause
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, Meter
 from ultra_asgi.http.problems import Answered, failure_output
 from ultra_asgi.http.response import Response
@@ -103,6 +103,11 @@ class Exchange(NamedTuple):
         """Log `error`, and give the response that it calls for."""
         if isinstance(error, Answered):
             return self.runner.responder.respond(error.output, self.source)
+        if isinstance(error, NoOutput) and self.task.settings.no_output != error.status:  # The author expects it.
+            try:
+                return self.runner.responder.respond(None, self.source)
+            except HTTPError as refusal:
+                error = refusal
         self.log_failure(error)
         try:
             return self.runner.responder.respond(failure_output(error, self.context.request_id), self.source)

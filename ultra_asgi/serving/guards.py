@@ -1,7 +1,7 @@
 """All that may refuse a request by its head alone, before it takes a slot or its body is read.
 
-The order is a promise: a preflight, the method, the credentials, the caller's rate, and then the arguments. So a stranger
-learns nothing of a task's arguments and uses up nobody's rate, while a caller's bad requests do count.
+The order is a promise: a preflight, the method, the credentials, the caller's rate, and then the arguments. So a
+stranger learns nothing of a task's arguments and uses up nobody's rate, while a caller's bad requests do count.
 """
 
 from __future__ import annotations
@@ -42,12 +42,13 @@ def not_allowed(allowed: Collection[str]) -> HTTPError:
 
 
 class Guards:
-    """One task's guards. Those of `original` lend their counts and their cached keys."""
+    """One task's guards. Those of `original` lend their counts and cached keys. `folder` is for `rate.store`."""
 
     def __init__(
         self,
         name: str,
         settings: TaskSettings,
+        folder: str,
         secrets: Callable[[], Secrets],
         original: Guards | None,
         makes_args: bool = True,
@@ -68,7 +69,10 @@ class Guards:
         if settings.auth:
             self._add_auth(settings.auth, secrets, original)
         if settings.rate:
-            self._add_rate(name, settings.rate, secrets, original, has_caller=settings.auth is not None)
+            from ultra_asgi.serving.rates import Rate
+
+            self._rate = (original and original._rate) or Rate(name, settings.rate, folder, secrets)
+            self._add(self._rate.admit, *(() if settings.auth else ("caller", "client_ip")))
         if makes_args and (settings.args or "{" in (settings.path or "")):
             self._add(Arguments(settings.args or {}).admit, "args", *(["query"] if settings.args else []))
 
@@ -99,23 +103,16 @@ class Guards:
             return self._add(keys.admit, "x-api-key")
         from ultra_asgi.serving.jwts import Jwts  # It loads the cryptography.
 
-        jwts = self._jwts = (original and original._jwts) or Jwts(auth.jwt, secrets, also=keys and keys.CHALLENGE)
+        jwts = self._jwts = (original and original._jwts) or Jwts(auth.jwt, secrets, also=keys.CHALLENGE if keys else None)
 
         def either(fields: Fields) -> Awaitable[None] | None:
             if keys and "x-api-key" in fields:
                 fields.pop("authorization", None)
-                return keys.admit(fields)
+                keys.admit(fields)
+                return None
             return jwts.admit(fields)
 
         return self._add(either, "authorization", "x-api-key")
-
-    def _add_rate(
-        self, name: str, rate: RateSettings, secrets: Callable[[], Secrets], original: Guards | None, has_caller: bool
-    ) -> None:
-        from ultra_asgi.serving.rates import Rate
-
-        self._rate = (original and original._rate) or Rate(name, rate, secrets)
-        self._add(self._rate.admit, *(() if has_caller else ("caller", "client_ip")))
 
 
 async def _admit_later(undecided: Awaitable[None], rest: Iterator[Guard], fields: Fields) -> None:

@@ -16,6 +16,7 @@ from hashlib import sha256
 from pathlib import Path
 from time import monotonic
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from platformdirs import user_state_path
@@ -26,7 +27,7 @@ from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Keys
 from ultra_asgi.document import Binary, Context, Document, new_request_id
 from ultra_asgi.engine.servable import Handler
-from ultra_asgi.errors import HTTPError, PipelineError, describe_error
+from ultra_asgi.errors import HTTPError, NoOutput, PipelineError, describe_error
 from ultra_asgi.http.problems import failure_output, timed_out, unavailable
 from ultra_asgi.http.response import Responder
 from ultra_asgi.redaction import Secrets, current_request
@@ -57,16 +58,17 @@ class _Stored(msgspec.Struct):
 
 class Idempotency:
     def __init__(
-        self, name: str, file: str, task: TaskSettings, settings: IdempotencySettings, secrets: Callable[..., Secrets]
+        self, name: str, file: str, task: TaskSettings, settings: IdempotencySettings, folder: str, secrets: Callable[[], Secrets]
     ) -> None:
         self._name = name
         self._timeout = task.timeout
+        self._no_output = task.no_output
         self._is_required = settings.required
         self._secrets = secrets
         self._responder = Responder(False, lambda fields: fields, task.echo_headers, task.no_output)
         self._file = None if settings.store else _default_file(file)
-        url = settings.store or f"sqlite:///{self._file}"
-        self._store = store_for("idempotency", url, LEASE_SECONDS, settings.retention)
+        url = settings.store or f"sqlite:///{quote(str(self._file))}"
+        self._store = store_for("idempotency", url, folder, LEASE_SECONDS, settings.retention)
         self._running: set[asyncio.Task[Document]] = set()  # A loop holds its tasks only weakly.
 
     def around(self, handler: Handler) -> Handler:
@@ -74,9 +76,14 @@ class Idempotency:
         call = partial(in_thread, handler.call) if handler.mode == "thread" else handler.call
 
         async def run(given: Any, context: Context) -> Document:
-            output = call(given, context) if handler.takes_context else call(given)
-            if handler.mode != "inline":
-                output = await output
+            try:
+                output = call(given, context) if handler.takes_context else call(given)
+                if handler.mode != "inline":
+                    output = await output
+            except NoOutput as error:
+                if error.status == self._no_output:
+                    raise
+                return None
             return await first_of(output) if type(output) in UNFINISHED else output
 
         async def answer(given: Any, context: Context) -> Document:
@@ -153,7 +160,7 @@ class Idempotency:
         return _as_output(status, headers, body if rest is None else Binary({}, _after(body, rest)))
 
     async def _respond(self, run: Callable[[], Any], context: Context) -> tuple[int, Any, bytes, Any]:
-        """Give the status, the headers and the body. Of a stream that is too long to keep, also give the unread rest."""
+        """Give the status, the headers and the body. Of a stream that is too long to keep, also give the rest."""
         status, headers, body = self._responder.respond(await run(), current_request.get() or {})
         if isinstance(body, bytes):
             return status, headers, body, None

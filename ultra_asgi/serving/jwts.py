@@ -1,7 +1,7 @@
 """Find the caller from a JSON Web Token.
 
 A token chooses neither its key nor the sort of algorithm: keys come only from the settings or from `jwks_url`, and each
-key fixes the algorithms that it may be used with. Unknown keys cannot make the task fetch more often than `PAUSE_SECONDS`.
+key fixes the algorithms that it may be used with. Unknown keys cause at most one fetch in `PAUSE_SECONDS`.
 """
 
 import asyncio
@@ -87,11 +87,13 @@ class Jwts:
         token = text.strip(" ").encode("latin-1", "replace")
         published = self._published
         if published is None:
-            return self._admit_with(self._own, token, fields)
+            self._admit_with(self._own, token, fields)
+            return None
         is_known = blake2s(token).digest() in self._verified
         if fetch := published.fetch_for(None if is_known else self._key_id(token)):
             return self._admit_after(fetch, published, token, fields)
-        return self._admit_with(published.current(), token, fields)
+        self._admit_with(published.current(), token, fields)
+        return None
 
     async def _admit_after(
         self, fetch: Future[None], published: "_PublishedKeys", token: bytes, fields: Fields

@@ -73,6 +73,9 @@ class Task:
         self.body_limit = self.settings.body_limit
         self.read_ahead = 0
         """The size up to which a binary request's body is read before its run."""
+        from_files = {name: folder for name, folder in self.pipeline.task_folders.items() if name not in given}
+        self._folders: Mapping[str, str] = self.original._folders if self.original else from_files
+        """Where a setting's relative paths start: at the file that has it, or for a keyword at the working folder."""
         self.router: Any = None
         """The app that finds the task by its own `path`, where no host has done the routing."""
         self._guards = self._new_guards()
@@ -80,7 +83,7 @@ class Task:
         """`None` where there is nothing to check, which is the quickest to find out."""
         self.idempotency = self._new_idempotency()
         self.tally: counts.Tally | None = None
-        self.capturer = self._new_capturer(is_from_file="capture" not in given)
+        self.capturer = self._new_capturer()
         self.lengths = DeclaredLengths(self.body_limit)
         self._dropped_outputs = 0
         if isinstance(self.pipeline, Relay):
@@ -162,10 +165,10 @@ class Task:
         return self.idempotency.around(handler) if self.idempotency else handler
 
     def _new_guards(self) -> Guards:
-        settings = self.settings
+        settings, folder = self.settings, self._folders.get("rate", "")
         if isinstance(self.pipeline, Relay):  # Its workers make `$args`.
-            return Guards(self.name, settings, self.secrets, None, makes_args=False)
-        return Guards(self.name, settings, self.secrets, self.original and self.original._guards)
+            return Guards(self.name, settings, folder, self.secrets, None, makes_args=False)
+        return Guards(self.name, settings, folder, self.secrets, self.original._guards if self.original else None)
 
     def _new_idempotency(self) -> Idempotency | None:
         """A front leaves it to its workers, since only they are sure to know the caller."""
@@ -173,22 +176,22 @@ class Task:
             return None
         from ultra_asgi.serving.idempotency import Idempotency  # It loads the stores.
 
-        return Idempotency(self.name, self.pipeline.file, self.settings, self.settings.idempotency, self.secrets)
+        folder = self._folders.get("idempotency", "")
+        return Idempotency(self.name, self.pipeline.file, self.settings, self.settings.idempotency, folder, self.secrets)
 
     def _observed_handler(self, traced: bool) -> Handler:
         if isinstance(self.pipeline, Relay):  # Its steps run elsewhere, and are observed there.
             return self._plain
         return self._new_handler(self.pipeline.observed(self.tally.add if self.tally else None, traced))
 
-    def _new_capturer(self, is_from_file: bool) -> Capturer | None:
-        """A file's folder for captures is relative to that file, and a keyword's to the working folder."""
+    def _new_capturer(self) -> Capturer | None:
         capture = self.settings.capture
         if not isinstance(capture, CaptureSettings):
             return None
         from ultra_asgi.serving.capturing import Capturer  # It loads the cryptography.
 
         if capture.folder:
-            base = os.path.dirname(self.pipeline.file) if is_from_file else ""
+            base = self._folders.get("capture", "")
             capture = structs.replace(capture, folder=os.path.abspath(os.path.join(base, capture.folder)))
             self.settings = structs.replace(self.settings, capture=capture)
         return Capturer(self, self.name, self.pipeline, self.params, self.settings, capture, self.secrets)

@@ -13,7 +13,7 @@ from ultra_asgi.http.body import CHUNK
 from ultra_asgi.http.content import is_json, media_type
 from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.redaction import to_json_each
-from ultra_asgi.serving.params import from_text
+from ultra_asgi.settings.text import from_text
 from ultra_asgi.settings.task import TaskSettings
 
 NDJSON = "application/x-ndjson"

@@ -173,7 +173,7 @@ def _add_to_fastapi(route: TaskRoute, router: Any, path: str, dependencies: Sequ
     router.add_api_route(path or shown_path, endpoint, methods=methods, include_in_schema=False, **options)
     # The route above answers everything. OpenAPI wants one for each method, with the path's own parameters.
     operations = Operations(route)
-    schemes = {
+    schemes: dict[str, Any] = {
         "bearer": HTTPBearer(auto_error=False),
         "apiKey": APIKeyHeader(name="x-api-key", scheme_name="apiKey", auto_error=False),
         "jwt": HTTPBearer(bearerFormat="JWT", scheme_name="jwt", auto_error=False),

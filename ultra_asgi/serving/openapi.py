@@ -105,7 +105,7 @@ class Operations:
             "422": self._inputs or self._args or has_values or is_idempotent,
             "429": settings.rate,
         }
-        responses = {str(self.status): {"description": "The answer.", "content": self._answer()}}
+        responses: Schema = {str(self.status): {"description": "The answer.", "content": self._answer()}}
         if settings.no_output < 300:
             responses.setdefault(str(settings.no_output), {"description": "The pipeline had nothing to answer."})
         responses |= {status: _problem(status) for status in refusals if refusals[status]}
@@ -115,7 +115,7 @@ class Operations:
             response = responses.setdefault(status, usual)
             if schema is not None:  # A refusal of the task's own is still a problem document.
                 own = {"application/json": {"schema": _standalone(schema)}}
-                response["content"] = {**response.get("content", {}), **own}  # type: ignore[dict-item]
+                response["content"] = {**response.get("content", {}), **own}
         for bodiless in map(str, BODILESS):
             responses.get(bodiless, {}).pop("content", None)
         return dict(sorted(responses.items()))
@@ -202,7 +202,7 @@ def _problem(status: str) -> Schema:
 def document(routes: Iterable[TaskRoute], title: str = "ultra-asgi") -> Schema:
     """Describe the tasks that are served at these routes."""
     paths: dict[str, Schema] = {}
-    schemes = {}
+    schemes: Schema = {}
     for route in routes:
         name, operations = route.task.name, Operations(route)
         schemes |= {scheme: _SCHEMES[scheme] for scheme in operations.security}

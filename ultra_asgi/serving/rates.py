@@ -28,21 +28,21 @@ Caller = str | int | tuple[str]
 
 
 class Rate:
-    """A process always counts for itself too. So a flood never reaches the store, and a limit holds while it is away."""
+    """A process always counts for itself too. So no flood reaches the store, and a limit holds while it is away."""
 
-    def __init__(self, task: str, settings: RateSettings, secrets: Callable[[], Secrets]) -> None:
+    def __init__(self, task: str, settings: RateSettings, folder: str, secrets: Callable[[], Secrets]) -> None:
         self._task = task
         self._count, self._per = settings.count, settings.per
         self._secrets = secrets
         self._periods: OrderedDict[Caller, tuple[float, Iterator[int]]] = OrderedDict()
-        """When each caller's period ends, soonest first, and its counter. Threads can share a counter without a lock."""
+        """When each caller's period ends, soonest first, and its counter. Threads share a counter without a lock."""
         self._lock = threading.Lock()
         self._rests_until = 0.0
         self._store = None
         if settings.store:
             from ultra_asgi.serving.stores import store_for
 
-            self._store = store_for("rate", settings.store, settings.per, settings.per)
+            self._store = store_for("rate", settings.store, folder, settings.per, settings.per)
 
     def admit(self, fields: Fields) -> Awaitable[None] | None:
         caller = fields["caller"]["id"] if "caller" in fields else _network(fields.get("client_ip") or "")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from ultra_asgi._runtime.threads import in_thread
 from ultra_asgi.document import Context, Document
 from ultra_asgi.engine.servable import Handler
+from ultra_asgi.errors import NoOutput
 from ultra_asgi.http.body import add_content
 from ultra_asgi.http.request import RequestReader
 from ultra_asgi.http.response import Responder
@@ -121,8 +122,8 @@ class Runner:
             hooks.run_begins(given, context)
         try:
             return self._call(given, context) if self._takes_context else self._call(given)
-        except Exception:
-            if self._rerun is None:
+        except Exception as error:
+            if self._rerun is None or isinstance(error, NoOutput):
                 raise
             return self._explain(self._rerun, given, context, source)
 

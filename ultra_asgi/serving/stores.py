@@ -11,10 +11,10 @@ from ultra_asgi.connectors.stores import open_store, store_type
 from ultra_asgi.errors import DefinitionError, Mistake
 
 
-def store_for(setting: str, url: str, lease: float, retention: float) -> Resource[Keys[Any]]:
-    """NATS has one lifetime for all the keys under a name, so the name says which."""
+def store_for(setting: str, url: str, folder: str, lease: float, retention: float) -> Resource[Keys[Any]]:
+    """A relative path starts at `folder`. NATS has one lifetime for the keys under a name, so the name says which."""
     try:
-        address = Address(url)
+        address = Address(url, folder)
         store_type(address)
     except DefinitionError as error:
         raise DefinitionError(Mistake(str(error), f"{setting}.store")) from None

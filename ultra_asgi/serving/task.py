@@ -10,6 +10,8 @@ from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.middleware import NotFound, UltraMiddleware
 from ultra_asgi.serving.routes import TaskRoute
 
+OWN_PATH = "<its own>"
+
 
 class Settings(TypedDict, total=False):
     """For editors and type checkers. `TaskSettings` has the defaults and the checks."""
@@ -59,7 +61,7 @@ class UltraTask(Task):
     def mount(
         self,
         host: Any,
-        path: str | None = None,
+        path: str = OWN_PATH,
         *,
         dependencies: Sequence[Any] = (),
         methods: Collection[str] | None = None,
@@ -73,4 +75,4 @@ class UltraTask(Task):
         """
         from ultra_asgi.serving.mounting import mount  # Starlette loads only where it is used.
 
-        mount(TaskRoute(self, path, methods, subpaths), host, dependencies)
+        mount(TaskRoute(self, None if path is OWN_PATH else path, methods, subpaths), host, dependencies)

@@ -13,7 +13,7 @@ from ultra_asgi.http.arguments import Arguments
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, MAX_STREAM_BODY
 from ultra_asgi.http.paths import check_path
 from ultra_asgi.redaction import Secrets
-from ultra_asgi.settings.conversion import convert_settings
+from ultra_asgi.settings.conversion import convert_settings, with_variables
 from ultra_asgi.settings.variables import expand_variables
 
 _NAME = re.compile(r"[^\s/\\?#%\x00-\x1f\x7f]+")
@@ -144,14 +144,17 @@ def task_settings(given: Mapping[str, Any], secrets: Secrets) -> TaskSettings:
     def report(message: str, *path: str | int) -> None:
         mistakes.append(Mistake(message, where=".".join(map(str, path))))
 
+    filled = with_variables(TaskSettings, given, report, secrets)
+    if filled is None:
+        raise DefinitionError(*mistakes)
     prepared = {}
-    for name, value in given.items():
+    for name, value in filled.items():
         try:
             prepared[name] = _PREPARE[name](value, secrets) if name in _PREPARE else value
         except DefinitionError as error:
             for mistake in error.mistakes:
                 report(mistake.message, name, *filter(None, [mistake.where]))
-    settings = convert_settings(TaskSettings, prepared, report)
+    settings = convert_settings(TaskSettings, prepared, report, written=given)
     if settings is None or mistakes:
         raise DefinitionError(*mistakes)
     if settings.token is not UNSET and settings.auth and settings.auth.jwt:
@@ -188,7 +191,6 @@ def _tokens(value: Any, secrets: Secrets) -> list[str]:
 
 def _path(value: Any, secrets: Secrets) -> Any:
     if isinstance(value, str):
-        value = expand_variables(value)
         check_path(value)
     return value
 
@@ -211,21 +213,17 @@ def _args(value: Any, secrets: Secrets) -> Any:
     return value
 
 
-def _expanded(value: Any, secrets: Secrets, *lists: str) -> Any:
-    """Give a group of settings with its variables filled in. Each of `lists` may be written as its only member."""
-    if not isinstance(value, Mapping):
-        return value
+def _with_lists(group: Any, secrets: Secrets, *lists: str) -> Any:
+    """In a group of settings, each of `lists` may be written as its only member."""
+    if not isinstance(group, Mapping):
+        return group
+    return {name: _names(each, secrets) if name in lists else each for name, each in group.items()}
 
-    def expand(name: str, each: Any) -> Any:
-        if isinstance(each, list | tuple):
-            return [expand(name, member) for member in each]
-        return (
-            expand_variables(each, secrets if name in ("secret", "store") else None, name)
-            if isinstance(each, str)
-            else each
-        )
 
-    return {name: expand(name, _names(each, secrets) if name in lists else each) for name, each in value.items()}
+def _with_store(group: Any, secrets: Secrets) -> Any:
+    if isinstance(group, Mapping) and isinstance(group.get("store"), str):
+        return {**group, "store": expand_variables(group["store"], secrets, "store")}
+    return group
 
 
 def _auth(value: Any, secrets: Secrets) -> Any:
@@ -237,7 +235,9 @@ def _auth(value: Any, secrets: Secrets) -> Any:
     if isinstance(auth.get("api_keys"), Mapping):
         auth["api_keys"] = _api_keys(auth["api_keys"], secrets)
     if isinstance(auth.get("jwt"), Mapping):
-        jwt = auth["jwt"] = _expanded(auth["jwt"], secrets, "scopes")
+        jwt = auth["jwt"] = _with_lists(auth["jwt"], secrets, "scopes")
+        if isinstance(jwt.get("secret"), str):
+            jwt["secret"] = expand_variables(jwt["secret"], secrets, "secret")
         if sum(jwt.get(name) is not None for name in ("jwks_url", "secret", "public_key")) != 1:
             raise DefinitionError(Mistake("give exactly one of `jwks_url`, `secret` and `public_key`", "jwt"))
         if isinstance(jwt.get("scopes"), list) and not all(_SCOPE.fullmatch(str(each)) for each in jwt["scopes"]):
@@ -263,11 +263,11 @@ def _api_keys(given: Mapping[Any, Any], secrets: Secrets) -> dict[str, list[str]
 
 
 def _rate(value: Any, secrets: Secrets) -> Any:
-    return None if value is False else _expanded(value, secrets)
+    return None if value is False else _with_store(value, secrets)
 
 
 def _cors(value: Any, secrets: Secrets) -> Any:
-    cors = None if value is False else _expanded(value, secrets, "origins", "headers", "expose")
+    cors = None if value is False else _with_lists(value, secrets, "origins", "headers", "expose")
     if isinstance(cors, dict) and isinstance(cors.get("origins"), list):
         cors["origins"] = [str(each).lower().removesuffix("/") for each in cors["origins"]]
         for origin in cors["origins"]:
@@ -282,7 +282,7 @@ def _cors(value: Any, secrets: Secrets) -> Any:
 def _idempotency(value: Any, secrets: Secrets) -> Any:
     if isinstance(value, bool):
         return {} if value else None
-    return _expanded({"store": value} if isinstance(value, str) else value, secrets)
+    return _with_store({"store": value} if isinstance(value, str) else value, secrets)
 
 
 def _responses(value: Any, secrets: Secrets) -> Any:

@@ -1,7 +1,7 @@
 """`Feed`: what a task serves where its pipeline runs on other machines."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from time import monotonic
@@ -72,6 +72,15 @@ class Feed(Relay):
 
     async def aclose(self) -> None:
         await self._front.aclose()
+
+    def probes(self) -> Sequence[tuple[str, Callable[[], Awaitable[object]]]]:
+        return [(f"feed {self.name}", self._ping)]
+
+    async def _ping(self) -> None:
+        """Raise unless the server answers now, and a worker is there."""
+        front = await self._front.get()
+        front.admit()
+        await front.client.flush()
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator["Front"]:
