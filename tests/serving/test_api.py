@@ -29,7 +29,7 @@ task:
   auth: {{api_keys: {{acme: acme-key-1, bolt: bolt-key-1, idle: idle-key-1}}}}
   cors: {{origins: [{SHOP}]}}
 """
-SHOW = "steps: {show: {kind: mapper, mapping: {args: $args, caller: $caller}}}"
+SHOW = "steps: {show: {kind: mapper, map: {args: $args, caller: $caller}}}"
 FILES = {
     "_shared": SHARED,
     "get": f"include: _shared.yaml\ntask: {{path: '/orders/{{id:int}}', methods: [GET]}}\n{SHOW}",
@@ -58,8 +58,8 @@ task:
   responses: {201: {type: object}}
 steps: {make: {call: "making.py:make"}}
 """,
-    "limited": f"include: _shared.yaml\ntask: {{path: /limited, rate: {{count: 2, per: 600}}}}\n"
-    "steps: {show: {kind: mapper, mapping: {id: $caller.id}}}",
+    "limited": "include: _shared.yaml\ntask: {path: /limited, rate: {count: 2, per: 600}}\n"
+    "steps: {show: {kind: mapper, map: {id: $caller.id}}}",
     "echo": "steps: {all: {kind: filter, when: 'true'}}",
 }
 MAKING = """

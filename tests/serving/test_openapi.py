@@ -12,6 +12,7 @@ from tests.observe.support import serve
 from tests.support import ROOT
 from ultra_asgi import Pipeline, TriggeredTask, UltraTask, connect
 from ultra_asgi.serving.openapi import document, resolve
+from ultra_asgi.serving.routes import TaskRoute
 
 
 class Item(BaseModel):

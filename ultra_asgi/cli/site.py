@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ultra_asgi.cli.loading import Loader, load_all, pipeline_files, task_of
-from functools import partial
 from ultra_asgi.cli.logs import note
 from ultra_asgi.connectors.accounts import Pools
-from ultra_asgi.serving.readiness import Readiness
 from ultra_asgi.document import Context, Document, inline
 from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.http.paths import route_path
@@ -17,11 +16,13 @@ from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.serving import openapi, viewer
 from ultra_asgi.serving.metrics import Metrics
 from ultra_asgi.serving.middleware import NotFound, UltraMiddleware
+from ultra_asgi.serving.readiness import Readiness
 from ultra_asgi.serving.routes import TaskRoute, narrowest_first
 from ultra_asgi.serving.task import UltraTask
 
 OWN_PATHS = {
-    "/healthz": "the health check", "/readyz": "the readiness check",
+    "/healthz": "the health check",
+    "/readyz": "the readiness check",
     "/metrics": "the metrics",
     "/openapi.json": "the OpenAPI document",
     **dict.fromkeys(viewer.PATHS, "the API's page"),

@@ -17,7 +17,7 @@ from ultra_asgi.http.tokens import ApiKeys, Tokens
 from ultra_asgi.redaction import Secrets
 from ultra_asgi.serving import cors
 from ultra_asgi.serving.runner import Fields
-from ultra_asgi.settings.task import AuthSettings, RateSettings, TaskSettings
+from ultra_asgi.settings.task import AuthSettings, TaskSettings
 
 if TYPE_CHECKING:
     from ultra_asgi.serving.jwts import Jwts
@@ -103,7 +103,9 @@ class Guards:
             return self._add(keys.admit, "x-api-key")
         from ultra_asgi.serving.jwts import Jwts  # It loads the cryptography.
 
-        jwts = self._jwts = (original and original._jwts) or Jwts(auth.jwt, secrets, also=keys.CHALLENGE if keys else None)
+        jwts = self._jwts = (original and original._jwts) or Jwts(
+            auth.jwt, secrets, also=keys.CHALLENGE if keys else None
+        )
 
         def either(fields: Fields) -> Awaitable[None] | None:
             if keys and "x-api-key" in fields:

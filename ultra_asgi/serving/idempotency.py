@@ -58,7 +58,13 @@ class _Stored(msgspec.Struct):
 
 class Idempotency:
     def __init__(
-        self, name: str, file: str, task: TaskSettings, settings: IdempotencySettings, folder: str, secrets: Callable[[], Secrets]
+        self,
+        name: str,
+        file: str,
+        task: TaskSettings,
+        settings: IdempotencySettings,
+        folder: str,
+        secrets: Callable[[], Secrets],
     ) -> None:
         self._name = name
         self._timeout = task.timeout
@@ -134,7 +140,7 @@ class Idempotency:
                 self._file = None
             store = await self._store.get()
             [verdict] = await store.claim([claim])
-            # A process may have died between storing a response and finishing its claim.
+            # This comes after the claim, since a first request stores its response before it frees the key.
             if (stored := await store.get(key)) is not None:
                 if verdict == "held":
                     await store.drop([claim])
@@ -146,7 +152,7 @@ class Idempotency:
             raise HTTPError(409, "the first request with this Idempotency-Key is still running", {"retry-after": "1"})
 
         renewing = asyncio.create_task(_renew(store, claim))
-        keep = partial(self._keep, store, key, request)
+        keep = partial(self._keep, store, claim, request)
         try:
             try:
                 watch = Watch(partial(timed_out, self._timeout), context.deadline or 0, context)
@@ -189,15 +195,16 @@ class Idempotency:
             error.answer = _as_output(status, headers, body)
         return status, headers, body
 
-    async def _keep(self, store: Keys[Any], key: str, request: str, status: int, headers: Any, body: bytes) -> None:
+    async def _keep(self, store: Keys[Any], claim: Claim, request: str, status: int, headers: Any, body: bytes) -> None:
         """The run has happened, so its client gets the response even where the store fails."""
         try:
             for offset in range(PIECE, len(body), PIECE) if len(body) <= MAX_KEPT else ():
-                await store.put(key_of(key, offset), body[offset : offset + PIECE])
+                await store.put(key_of(claim.key, offset), body[offset : offset + PIECE])
             stored = _Stored(FORMAT, request, status, headers, body[:PIECE], len(body))
-            await store.put(key, msgspec.msgpack.encode(stored))
+            await store.put(claim.key, msgspec.msgpack.encode(stored))
+            await store.drop([claim])
         except BrokerError as error:
-            self._log(f"a response was not stored, so a repeat of its request would run again: {error}")
+            self._log(f"a response may not be stored, so a repeat of its request could run again: {error}")
 
     def _log_unheard(self, working: asyncio.Task[Document]) -> None:
         if not working.cancelled() and (error := working.exception()):

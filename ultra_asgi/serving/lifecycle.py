@@ -177,7 +177,9 @@ class Task:
         from ultra_asgi.serving.idempotency import Idempotency  # It loads the stores.
 
         folder = self._folders.get("idempotency", "")
-        return Idempotency(self.name, self.pipeline.file, self.settings, self.settings.idempotency, folder, self.secrets)
+        return Idempotency(
+            self.name, self.pipeline.file, self.settings, self.settings.idempotency, folder, self.secrets
+        )
 
     def _observed_handler(self, traced: bool) -> Handler:
         if isinstance(self.pipeline, Relay):  # Its steps run elsewhere, and are observed there.

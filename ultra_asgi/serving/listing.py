@@ -13,8 +13,8 @@ from ultra_asgi.http.body import CHUNK
 from ultra_asgi.http.content import is_json, media_type
 from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.redaction import to_json_each
-from ultra_asgi.settings.text import from_text
 from ultra_asgi.settings.task import TaskSettings
+from ultra_asgi.settings.text import from_text
 
 NDJSON = "application/x-ndjson"
 _MIXED = "a Triggered task answers with documents, or with one binary output and nothing else"
