@@ -57,6 +57,13 @@ def test_check_finds_what_serving_would(ultra, write):
     assert (code, out.startswith("p.yaml:2: "), 'did you mean "size"' in out) == (1, True, True)
 
 
+def test_check_finds_routes_that_clash(ultra, write):
+    for name in ("a", "b"):
+        write(f"{name}.yaml", "task: {path: /orders, methods: [GET]}\nsteps: {a: {kind: split}}")
+    code, out, _ = ultra("check", ".")
+    assert (code, "/orders" in out, "a.yaml" in out, "b.yaml" in out) == (1, True, True, True)
+
+
 def test_an_empty_folder_does_not_pass(ultra):
     assert ultra("check", ".")[0] == 1
 

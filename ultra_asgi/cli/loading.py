@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ultra_asgi.cli.logs import note as note
+from ultra_asgi.cli.logs import note
 from ultra_asgi.definition.accounts import param_default
 from ultra_asgi.definition.files import SUFFIXES
 from ultra_asgi.definition.importers import read_definition

@@ -249,6 +249,10 @@ def _sending(case: Case, record: Record) -> list[str]:
         settings["params"] = case.params
     if "token" in case.pipeline.task_settings:
         settings["token"], headers["authorization"] = "test", "Bearer test"
+    if "caller" in fields:  # It stands in for `auth`.
+        settings["caller"] = fields["caller"]
+    if "idempotency" in case.pipeline.task_settings:  # A stored response would hide the run.
+        settings["idempotency"] = False
     return [
         f"headers = {_literal(headers)}",
         f"body = {_literal(case.body)}",
