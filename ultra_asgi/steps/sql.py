@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from ultra_asgi.connectors.sql.account import DatabaseAccount, statements_for
 from ultra_asgi.connectors.sql.driver import Driver, Statement
+from ultra_asgi.connectors.sql.pool import left_during_commit
 from ultra_asgi.connectors.sql.query import Query, Request
 from ultra_asgi.connectors.sql.spans import Attributes, attributes_of, described
 from ultra_asgi.connectors.sql.transactions import open_transactions
@@ -91,7 +92,7 @@ class Sql(Step):
             files=(setup.folder_of(self.account) / account.setup,) if account.setup else (),
         )
         if self.output == "stream":
-            action = replace(action, call=partial(runner.stream, send), shape="batches")
+            action = replace(action, call=partial(runner.stream, send), shape="batches", may_repeat=was_not_committed)
             return replace(action, read_only=replace(action, call=partial(runner.stream, preview)))
         fixed = (driver.identity, self.statement, self.types, self.output, self.max_rows)
         sending = Action(
@@ -101,6 +102,7 @@ class Sql(Step):
             writes=query.writes,
             mutates=False,
             shares="nothing",
+            may_repeat=was_not_committed,
             call_key=partial(_call_key, sha256(repr(fixed).encode()).digest()),
         )
         return calling(replace(sending, read_only=replace(sending, call=preview)), action)
@@ -160,6 +162,11 @@ def _send(run: Callable[[Request], Awaitable[Any]], attributes: Attributes, call
     if span is None:
         return run(call.request)
     return described(span, attributes, call.request, run(call.request))
+
+
+def was_not_committed(given: object) -> bool:
+    """Say whether an attempt that timed out is sure to be rolled back."""
+    return not left_during_commit.get()
 
 
 def _call_key(fixed: bytes, call: Outgoing) -> bytes:

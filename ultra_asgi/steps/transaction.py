@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -16,6 +17,7 @@ from ultra_asgi.connectors.sql.transactions import AccountKey, open_transactions
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.steps.contract import Action, Setup, Step, Wrapper, step, wrap
 from ultra_asgi.steps.contract.wrapping import Attempt
+from ultra_asgi.steps.sql import was_not_committed
 
 OUTPUTS_IN_MEMORY = 1000
 
@@ -54,7 +56,16 @@ class Transaction(Step):
             return inner
         key = (self.account, account.driver(setup.folder_of(self.account)).identity)
         wrapper = _Atomic(key, setup.client(self.account, account), inner.has_effects)
-        return wrap(inner, lambda: wrapper)
+        return _guarding_retries(wrap(inner, lambda: wrapper))
+
+
+def _guarding_retries(action: Action) -> Action:
+    with_child = action.with_child
+    return replace(
+        action,
+        may_repeat=was_not_committed,
+        with_child=(lambda child: _guarding_retries(with_child(child))) if with_child else None,
+    )
 
 
 def _with_account(steps: dict[str, Any], account: str) -> dict[str, Any]:

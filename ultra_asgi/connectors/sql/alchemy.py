@@ -173,8 +173,8 @@ class _Connection(BlockingConnection):
         self._database.begin()
 
     async def commit(self) -> None:
+        self.is_committing = True  # Before the check, so that a caller who leaves after it knows.
         self.check()
-        self.is_committing = True
         self._database.commit()
 
     async def rollback(self) -> None:

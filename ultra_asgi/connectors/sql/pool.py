@@ -9,7 +9,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from contextvars import Context
+from contextvars import Context, ContextVar
 from time import monotonic
 from typing import TypeVar
 
@@ -21,6 +21,9 @@ T = TypeVar("T")
 TRUST_SECONDS = 5.0
 """A connection that has been idle for longer is pinged before its next use."""
 PING_SECONDS = 5.0
+
+left_during_commit: ContextVar[bool] = ContextVar("left_during_commit", default=False)
+"""Whether the work that this task last gave up, as at a timeout, may have been committed all the same."""
 
 
 class Pool:
@@ -54,6 +57,7 @@ class Pool:
                     self.release(connection)
                     raise
             except BaseException:
+                self.distrust_idle()
                 self.recover(connection)
                 raise
             else:
@@ -62,7 +66,7 @@ class Pool:
             is_committing = connection.is_committing
             if failure.is_lost:
                 connection.close()
-                self._distrust_idle()
+                self.distrust_idle()
             self.release(connection)
             if is_committing or not (failure.is_lost and may_reconnect):
                 raise failure.as_error(is_committing)  # Outside `except`, so that the driver's error is not chained.
@@ -117,7 +121,7 @@ class Pool:
 
     def recover(self, connection: Connection) -> None:
         """Take back a connection that may still be at work, or in a transaction."""
-        self._distrust_idle()
+        left_during_commit.set(connection.is_committing)
         # A context of its own keeps the task out of the caller's run and span.
         task = asyncio.get_running_loop().create_task(self._roll_back(connection), context=Context())
         self._recoveries.add(task)
@@ -184,7 +188,8 @@ class Pool:
             connection.close()
         self.release(connection)
 
-    def _distrust_idle(self) -> None:
+    def distrust_idle(self) -> None:
+        """Have each idle connection pinged before its next use, since one has been lost or has been slow."""
         for connection in filter(None, self._free):
             connection.trusted_until = 0.0
 

@@ -42,11 +42,25 @@ class _Slot(NamedTuple):
     name: str
     is_members: bool
     is_null_test: bool
+    place: int = 0
+    """Tells the uses of a name apart, where they need different types."""
 
 
 async def make_plan(statement: Statement, own_types: Mapping[str, str], frame: str, describe: Describe) -> Plan:
     """`own_types` has the `type_of` each value, and `frame` is SQL with `{}` where the statement goes."""
     uses = [_Slot(each.name, bool(each.members), each.is_null_test) for each in statement.parameters]
+    try:
+        return await _plan(statement, uses, own_types, frame, describe)
+    except PostgresError as error:
+        if error.sqlstate not in _WRONG_TYPES or len(set(uses)) == len(uses):
+            raise
+    apart = [slot._replace(place=place) for place, slot in enumerate(uses)]
+    return await _plan(statement, apart, own_types, frame, describe)
+
+
+async def _plan(
+    statement: Statement, uses: list[_Slot], own_types: Mapping[str, str], frame: str, describe: Describe
+) -> Plan:
     slots = list(dict.fromkeys(uses))
 
     def written(casts: Sequence[str]) -> str:
@@ -68,7 +82,9 @@ async def make_plan(statement: Statement, own_types: Mapping[str, str], frame: s
             encode = _present
         elif casts[number] in BINARY:
             encode = None
-        elif kind.schema != "pg_catalog" or kind.name not in TEXT:
+        elif kind.schema == "pg_catalog" and kind.name in TEXT:
+            casts[number] = _quoted(kind)  # So the server says it, if the column is no longer one of text.
+        else:
             if not casts[number]:
                 expires = monotonic() + TYPES_SECONDS
             is_read_from_text = kind.schema == "pg_catalog" and kind.name in DECODERS

@@ -15,6 +15,7 @@ import msgspec
 
 from ultra_asgi.connectors.sql.values import Convert, json_text
 from ultra_asgi.expressions import to_text
+from ultra_asgi.jsonio import decimal_text
 
 TEXT = {"text", "varchar", "bpchar", "name"}
 BINARY = {"bool", "int4", "int8", "float8", "bytea"}
@@ -132,6 +133,8 @@ def _as_text(value: Any) -> str:
         return f"\\x{value.hex()}"
     if isinstance(value, timedelta):
         return f"{value.days} days {value.seconds}.{value.microseconds:06} seconds"
+    if isinstance(value, Decimal):
+        return decimal_text(value)
     return to_text(value) if isinstance(value, bool | float) else str(value)
 
 

@@ -28,7 +28,7 @@ from ultra_asgi.connectors.sql.rows import MakeRows, Row, SpooledRows, row_maker
 from ultra_asgi.connectors.sql.url import Url
 from ultra_asgi.connectors.sql.values import in_utc, json_text
 from ultra_asgi.errors import DefinitionError
-from ultra_asgi.expressions import to_text
+from ultra_asgi.jsonio import decimal_text
 
 T = TypeVar("T")
 
@@ -194,6 +194,7 @@ class _Connection(BlockingConnection):
         await self.command("BEGIN IMMEDIATE" if writes else "BEGIN")
 
     async def commit(self) -> None:
+        self.is_committing = True
         await self.command("COMMIT")
 
     async def rollback(self) -> None:
@@ -300,7 +301,7 @@ def _stored(value: Any) -> Any:
     if isinstance(value, datetime | time):
         return str(in_utc(value))  # The form that SQLite's own functions give, which sorts as time does.
     if isinstance(value, Decimal):
-        return to_text(value)
+        return decimal_text(value)
     if isinstance(value, UUID | date):
         return str(value)
     return json_text(value) if isinstance(value, list | tuple) else value

@@ -150,6 +150,9 @@ class Transaction:
         pool, connection = self._held
         try:
             return await connection.perform(work)
+        except asyncio.CancelledError:
+            pool.distrust_idle()
+            raise
         except Exception as error:
             is_stale = raises_stale and connection.forget_if_stale(error)
             failure = pool.failure(error, connection)

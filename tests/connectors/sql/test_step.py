@@ -1,50 +1,15 @@
 import asyncio
 import sqlite3
+import tracemalloc
 from contextlib import closing
-from datetime import UTC, date, datetime
-from decimal import Decimal
-from uuid import UUID
 
 import pytest
 
-from tests.steps.support import failure, load, mistakes, run
+from tests.connectors.sql.support import Database, on, sql
+from tests.steps.support import failure, mistakes, run
 from ultra_asgi import DefinitionError, Pipeline, PipelineError
+from ultra_asgi._runtime.coroutines import at_once
 from ultra_asgi.connectors.sql.statements import read_statements
-
-ID = UUID("7c9e6679-7425-40de-944b-e07fc1f90ae7")
-COUNT_UP = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < :n) SELECT max(i) FROM n"
-
-
-def sql(statement, **settings):
-    return {"kind": "sql", "account": "db", "statement": statement, **settings}
-
-
-class Database:
-    def __init__(self, url):
-        self.url = url
-
-    def load(self, *steps, **account):
-        named = {f"step{index}": each for index, each in enumerate(steps)}
-        return load(named, accounts={"db": {"url": self.url, **account}})
-
-    async def do(self, statement, document=None, **settings):
-        (output,) = await run(self.load(sql(statement, **settings)), document)
-        return output
-
-    async def ids(self):
-        return [row["id"] for row in (await self.do("SELECT id FROM items ORDER BY id"))["rows"]]
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
-async def db(request, tmp_path):
-    is_sqlite = request.param == "sqlite"
-    database = Database(f"sqlite:///{tmp_path}/shop.db" if is_sqlite else request.getfixturevalue("postgres_url"))
-    await database.do("""
-        DROP TABLE IF EXISTS items; DROP TABLE IF EXISTS extra;
-        CREATE TABLE items (id INTEGER PRIMARY KEY, name TEXT);
-        INSERT INTO items VALUES (1, 'tea'), (2, 'jam');
-    """)
-    return database
 
 
 async def test_rows_and_counts(db):
@@ -83,28 +48,6 @@ async def test_in_takes_a_list(db, members, ids, count):
     assert (await db.do(f"SELECT id FROM items WHERE id in {members}", {"ids": ids}))["count"] == count
 
 
-async def test_decimals_uuids_dates_and_json_survive(db):
-    exact = "TEXT" if db.url.startswith("sqlite") else "NUMERIC"  # SQLite keeps 15 digits in a numeric column.
-    await db.do(f"CREATE TABLE extra (price {exact}, id UUID, day DATE, at TIMESTAMPTZ, data JSON, ok BOOLEAN)")
-    types = {"price": "decimal", "id": "uuid", "day": "date", "at": "datetime", "data": "json", "ok": "boolean"}
-    values = {
-        "price": Decimal("12345678901234567890.10"),
-        "id": ID,
-        "day": date(2024, 2, 29),
-        "at": datetime(2024, 2, 29, 12, 30, 1, 5, UTC),
-        "data": {"tags": ["a", 1]},
-        "ok": True,
-    }
-    as_text = values | {name: str(values[name]) for name in ("price", "id", "day", "at")}
-    insert = "INSERT INTO extra VALUES (:price, :id, :day, :at, :data, :ok)"
-    await db.do(insert, values)
-    await db.do(insert, as_text, types=types)
-    await db.do(insert, dict.fromkeys(values), types=types)
-    rows = (await db.do("SELECT * FROM extra", types=types))["rows"]
-    assert rows == [values, values, dict.fromkeys(values)]
-    assert str(rows[0]["price"]) == "12345678901234567890.10"
-
-
 @pytest.mark.parametrize(
     ("kind", "value"),
     [
@@ -121,6 +64,7 @@ async def test_a_parameter_of_the_wrong_type_is_422(kind, value):
     assert (error.status, error.detail) == (422, f'"v" is not a valid {kind}')
 
 
+@on("sqlite", "postgresql", "pgbouncer")
 async def test_an_error_rolls_back_and_shows_no_parameter(db):
     statements = ["CREATE TABLE extra (a TEXT)", "INSERT INTO items VALUES (3, :v)", "INSERT INTO items VALUES (1, :v)"]
     error = await failure(db.load(sql(statements)), {"v": "private"})
@@ -130,9 +74,9 @@ async def test_an_error_rolls_back_and_shows_no_parameter(db):
     assert "extra" in str(await failure(db.load(sql("SELECT * FROM extra"))))
 
 
-@pytest.mark.parametrize("statements", [["INSERT INTO items SELECT :id, 'x' WHERE :n > 1", COUNT_UP], [COUNT_UP]])
-async def test_a_timeout_stops_the_statement_and_rolls_back(db, statements):
-    pipeline = db.load(sql(statements, timeout=0.1, fallback="late"), pool_size=1)
+@pytest.mark.parametrize("before", [["INSERT INTO items SELECT :id, 'x' WHERE :n > 1"], []])
+async def test_a_timeout_stops_the_statement_and_rolls_back(db, before):
+    pipeline = db.load(sql([*before, db.slow_query], timeout=0.1, fallback="late"), pool_size=1)
     await pipeline.open()
     for number in range(3, 6):
         assert await pipeline.run({"id": number, "n": 2_000_000_000}) == ["late"]
@@ -158,6 +102,7 @@ async def test_a_write_that_timed_out_behind_a_reader_is_never_committed(tmp_pat
 
 
 @pytest.mark.parametrize("settings", [{}, {"output": "stream"}, {"for_each": "[$]"}])
+@on("sqlite", "postgresql", "pgbouncer")
 async def test_a_previews_form_cannot_write_and_leaves_the_connection_as_it_was(db, settings):
     statement = "INSERT INTO items VALUES (:id, 'x') RETURNING id"
     if db.url.startswith("postgresql"):
@@ -254,6 +199,10 @@ async def test_a_relative_file_lies_beside_the_pipeline(tmp_path, url):
         ("SELECT 1; DROP TABLE t", True),
         ("EXPLAIN ANALYZE CREATE TABLE t AS SELECT 1", True),
         ("PRAGMA user_version = 3", True),
+        ("SELECT replace(name, 'a', 'b'), [Unit $Price], :update FROM t", False),
+        ("EXPLAIN QUERY PLAN SELECT * FROM t WHERE a = :a", False),
+        ("VALUES (1), (:a)", False),
+        ("SELECT FROM WHERE ) (", True),
     ],
 )
 def test_only_a_query_does_not_write(statement, writes):
@@ -313,6 +262,7 @@ async def test_an_empty_list_of_text(db):
         assert (await db.do(f"SELECT id FROM items WHERE name {test} :names", {"names": []}))["count"] == count
 
 
+@on("sqlite", "postgresql", "pgbouncer")
 async def test_a_write_that_begins_with_with_is_counted(db):
     assert (await db.do("WITH n(i) AS (SELECT 1) DELETE FROM items WHERE id IN (SELECT i FROM n)"))["count"] == 1
 
@@ -325,6 +275,7 @@ async def test_a_query_outlives_a_migration(db):
     assert await run(pipeline) == [{"id": 1, "name": "tea", "price": None}]
 
 
+@on("sqlite", "postgresql", "pgbouncer")
 async def test_foreign_keys_hold(db):
     await db.do("CREATE TABLE extra (item INTEGER REFERENCES items (id) DEFERRABLE INITIALLY DEFERRED)")
     pipeline = db.load(sql("INSERT INTO extra VALUES (:item)"), pool_size=1)
@@ -334,3 +285,65 @@ async def test_foreign_keys_hold(db):
         assert await run(pipeline, {"item": 1}) == [{"rows": [], "count": 1}]
     finally:
         await db.do("DROP TABLE extra")
+
+
+async def test_for_each_stops_at_max_rows(db):
+    step = sql("INSERT INTO items VALUES (:id, 'x') RETURNING id", for_each="$", max_rows=2)
+    assert "more than 2 rows" in str(await failure(db.load(step), [{"id": n} for n in (3, 4, 5)]))
+    assert await db.ids() == [1, 2]
+
+
+async def test_for_each_counts_what_changed_whatever_the_values_types(db):
+    elements = [{"id": 1, "n": None}, {"id": 9, "n": "x"}, {"id": 1 << 40, "n": "x"}, {"id": 2, "n": "y"}]
+    assert (await db.do("UPDATE items SET name = :n WHERE id = :id", elements, for_each="$"))["count"] == 2
+
+
+async def test_for_each_with_a_parameter_after_the_row(db):
+    conflict = "DUPLICATE KEY UPDATE" if db.name == "mariadb" else "CONFLICT (id) DO UPDATE SET"
+    upsert = f"INSERT INTO items VALUES (:id, :n) ON {conflict} name = :n"
+    await db.do(upsert, [{"id": 2, "n": "a"}, {"id": 3, "n": "b"}], for_each="$")
+    assert [row["name"] for row in (await db.do("SELECT * FROM items ORDER BY id"))["rows"]] == ["tea", "a", "b"]
+
+
+@pytest.mark.parametrize(("q", "count"), [(None, 2), ("tea", 1)])
+async def test_an_optional_filter(db, q, count):
+    assert (await db.do("SELECT id FROM items WHERE :q IS NULL OR name = :q", {"q": q}))["count"] == count
+
+
+async def test_a_stream_of_large_rows_is_fetched_in_small_pieces(db):
+    await db.do("INSERT INTO items VALUES (:id, 'x')", [{"id": n} for n in range(3, 101)], for_each="$")
+    large = "printf('%500000s', name)" if db.name == "sqlite" else "lpad(name, 500000, 'x')"
+    pipeline = db.load(sql(f"SELECT {large} AS large FROM items", output="stream"))
+    await pipeline.open()
+    tracemalloc.start()
+    try:
+        sizes = [len(row["large"]) async for rows in pipeline.graph.nodes["step0"].action.call({}, {}) for row in rows]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        await pipeline.aclose()
+    assert sizes == [500_000] * 100
+    assert peak < 25 << 20
+
+
+@on("sqlite")
+async def test_a_quick_query_that_meets_a_lock_or_turns_slow_leaves_the_loop_free(db, monkeypatch):
+    monkeypatch.setattr("ultra_asgi.connectors.sql.sqlite.LOOP_SECONDS", 0.1)
+    pipeline = db.load(sql(f"{db.slow_query}, items", output="row"))
+    await pipeline.run({"n": 1})
+    at_once(pipeline.graph.nodes["step0"].action.call({"n": 1}, {}))  # It now needs no thread.
+    with closing(sqlite3.connect(db.url.removeprefix("sqlite:///"))) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        asyncio.get_running_loop().call_later(0.01, writer.rollback)
+        assert await pipeline.run({"n": 3}) == [{"max(i)": 3}]
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(pipeline.run({"n": 1 << 60}), 0.2)
+    assert await run(pipeline, {"n": 2}) == [{"max(i)": 2}]
+
+
+@on("mariadb")
+async def test_mariadbs_own_blocks_strings_and_comments(db):
+    trigger = r"""CREATE TRIGGER named BEFORE INSERT ON items FOR EACH ROW BEGIN
+        IF NEW.id > 2 THEN SET NEW.name = 'it\'s; :x'; END IF; END"""
+    found = await db.do([trigger, "REPLACE INTO items VALUES (:id, '') RETURNING name # :y"], {"id": 3}, output="row")
+    assert found == {"name": "it's; :x"}
