@@ -14,16 +14,18 @@ class TextualConnection(asyncpg.Connection):  # type: ignore[misc]
     asyncpg's own objects for them are no documents, and it cannot read one at all whose parts have a codec for text.
     """
 
+    _textual: frozenset[int] = frozenset()
+
+    def give_as_text(self, oid: int, name: str, schema: str) -> None:
+        self._textual |= {oid}
+        self._protocol.get_settings().add_python_codec(oid, name, schema, [], "scalar", str, str, "text")
+
     async def _introspect_types(self, typeoids: Any, timeout: float | None) -> Any:
         types, statement = await super()._introspect_types(typeoids, timeout)
-        settings = self._protocol.get_settings()
         for each in types:
             if each["kind"] in _WITHOUT_A_PLAIN_VALUE and each["oid"] not in self._textual:
-                self._textual |= {each["oid"]}
-                settings.add_python_codec(each["oid"], each["name"], each["ns"], [], "scalar", str, str, "text")
+                self.give_as_text(each["oid"], each["name"], each["ns"])
         return types, statement
-
-    _textual: frozenset[int] = frozenset()
 
 
 def execute(prepared: Any, arguments: Sequence[Any], limit: int) -> Awaitable[tuple[list[Any], bytes | None, bool]]:

@@ -1,7 +1,7 @@
 """What only PostgreSQL has: its types, functions that write, prepared statements, and its URLs."""
 
 import asyncio
-from datetime import date
+from datetime import UTC, date, time
 from decimal import Decimal
 
 import pytest
@@ -26,6 +26,9 @@ ROUND_TRIPS = [
     ("bytea", b"\0\xff"),
     ("bit(3)", "101"),
     ("char(3)", "abc"),
+    ('"char"', "a"),
+    ("varbit", "10"),
+    ("timetz", time(10, tzinfo=UTC)),
     ("point", "(1,2)"),
     ("int4range", "[1,5)"),
     ("datemultirange", "{[2024-01-01,2024-02-01)}"),

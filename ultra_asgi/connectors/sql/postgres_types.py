@@ -31,6 +31,7 @@ _OWN_TYPES: dict[type, str] = {
     date: "date",
     timedelta: "interval",
 }
+_ONE_BYTE = 18
 _NUMBERS = ["int4", "int8", "numeric", "float8"]
 
 
@@ -64,7 +65,7 @@ def _divided(amount: int, unit: int) -> tuple[int, int]:
     return whole, amount - whole * unit
 
 
-_AS_WRITTEN = "inet cidr bit varbit char point line lseg box path polygon circle tid pg_lsn txid_snapshot pg_snapshot"
+_AS_WRITTEN = "inet cidr bit varbit point line lseg box path polygon circle tid pg_lsn txid_snapshot pg_snapshot"
 DECODERS: dict[str, Convert] = {
     "json": msgspec.json.decode,
     "jsonb": msgspec.json.decode,
@@ -86,6 +87,7 @@ async def set_codecs(connection: Any) -> None:
     for name, decode in DECODERS.items():
         await connection.set_type_codec(name, schema="pg_catalog", encoder=str, decoder=decode)
     await connection.set_type_codec("interval", schema="pg_catalog", encoder=tuple, decoder=_interval, format="tuple")
+    connection.give_as_text(_ONE_BYTE, "char", "pg_catalog")  # By name, asyncpg would take it for `char(n)`.
 
 
 def type_of(value: Any) -> str:

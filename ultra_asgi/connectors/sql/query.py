@@ -128,8 +128,7 @@ class Query:
     def _convert(self, rows: list[Row]) -> None:
         for name, convert in self._columns if rows else ():
             if name in rows[0]:
-                for row in rows:
-                    row[name] = convert(row[name])
+                convert(rows)
 
     def _too_many(self) -> ValueError:
         if self._output == "row":

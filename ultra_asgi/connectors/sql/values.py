@@ -9,6 +9,7 @@ from uuid import UUID
 
 import msgspec
 
+from ultra_asgi.connectors.sql.rows import Row
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.expressions import to_text
 from ultra_asgi.redaction import to_json
@@ -27,6 +28,16 @@ _PYTHON_TYPES: dict[TypeName, Any] = {
     "datetime": datetime,
     "time": time,
     "json": Any,
+}
+# A column's value of this type needs no check. A float or a decimal does, since it may not be finite.
+_READY_TYPES: dict[TypeName, type] = {
+    "text": str,
+    "integer": int,
+    "boolean": bool,
+    "uuid": UUID,
+    "date": date,
+    "datetime": datetime,
+    "time": time,
 }
 # What forms and databases write, and JSON's stricter rules refuse: leading zeros, a plus sign, a time with no seconds.
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d(:?\d\d)?)?"
@@ -56,6 +67,11 @@ def in_utc(value: datetime | time) -> datetime | time:
 
 
 def _convert(kind: TypeName, value: Any) -> Any:
+    if type(value) is str:  # What a request most often brings is spared the general way.
+        if kind == "integer" and len(value) < 19 and value.isascii() and value.isdigit():
+            return int(value)
+        if kind == "text" and "\0" not in value:
+            return value
     if kind == "text" and not isinstance(value, str | dict | list):
         value = to_text(value) if isinstance(value, bool | float | bytes | Decimal) else str(value)
     elif type(value) is str and kind in _SPELLINGS:
@@ -91,8 +107,9 @@ def parameter_converter(name: str, kind: TypeName | None, is_list: bool) -> Conv
     return convert_members if is_list else convert
 
 
-def column_converter(name: str, kind: TypeName, decodes_json: bool) -> Convert:
-    """Make the function that gives a column's value its declared type."""
+def column_converter(name: str, kind: TypeName, decodes_json: bool) -> Callable[[list[Row]], None]:
+    """Make the function that gives the column `name` its declared type, in some rows that have it."""
+    ready = _READY_TYPES.get(kind)
 
     def convert(value: Any) -> Any:
         try:
@@ -103,4 +120,9 @@ def column_converter(name: str, kind: TypeName, decodes_json: bool) -> Convert:
             pass  # The error may quote the value, so it is not chained.
         raise ValueError(f'the column "{name}" holds a value that is not a valid {kind}')
 
-    return convert
+    def convert_rows(rows: list[Row]) -> None:
+        for row in rows:
+            if type(row[name]) is not ready:
+                row[name] = convert(row[name])
+
+    return convert_rows
