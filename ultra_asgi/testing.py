@@ -113,9 +113,17 @@ def async_client(
     return httpx.AsyncClient(transport=_AsyncTransport(_task(target, settings, caller), at, caller), base_url=BASE_URL)
 
 
+class _Authenticated(UltraTask):
+    is_authenticated_outside = True
+
+
 def _task(target: Target, settings: Settings, caller: Caller) -> UltraTask:
     if caller is not None:
-        settings = {**settings, "auth": None}
+        if isinstance(target, UltraTask):
+            raise DefinitionError("`caller` replaces a task's `auth`; give its pipeline instead")
+        usual: Any = target.task_settings.get("type", "ultra") if isinstance(target, Servable) else "ultra"
+        replaced_auth: Settings = {"type": usual, **settings, "auth": None}
+        return _Authenticated(target, **replaced_auth)
     if not isinstance(target, UltraTask):
         return task_for(target, **settings)
     if settings:

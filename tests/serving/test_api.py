@@ -14,7 +14,7 @@ from starlette.applications import Starlette
 from tests.brokers import Nats
 from tests.serving.conftest import in_process
 from tests.support import free_port, running, wait_until
-from ultra_asgi import DefinitionError, Pipeline, TriggeredTask, UltraTask, mount_folder
+from ultra_asgi import Binary, DefinitionError, Pipeline, TriggeredTask, UltraTask, mount_folder
 from ultra_asgi.cli.site import Site, load_tasks
 from ultra_asgi.observe.captures import Capture
 from ultra_asgi.preview.samples import Sample
@@ -60,6 +60,7 @@ steps: {make: {call: "making.py:make"}}
 """,
     "limited": "include: _shared.yaml\ntask: {path: /limited, rate: {count: 2, per: 600}}\n"
     "steps: {show: {kind: mapper, map: {id: $caller.id}}}",
+    "batch": "include: _shared.yaml\ntask: {type: triggered}\nsteps: {show: {kind: mapper, map: {id: $caller.id}}}",
     "echo": "steps: {all: {kind: filter, when: 'true'}}",
 }
 MAKING = """
@@ -146,6 +147,10 @@ def test_no_header_sets_the_arguments_or_the_caller(api):
     forged = {"args": "x", "caller": "root"}
     assert api.get("/echo", headers=forged).json().keys().isdisjoint(forged)
     assert api.get("/orders/7", headers=ACME | forged).json() == {"args": {"id": 7}, "caller": {"id": "acme"}}
+
+
+def test_posted_documents_get_the_caller(api):
+    assert api.post("/batch", json=[{}, {"caller": {"id": "root"}}], headers=ACME).json() == [{"id": "acme"}] * 2
 
 
 def test_each_caller_has_a_rate(api):
@@ -278,6 +283,18 @@ def test_the_trusted_fields_are_never_headers_and_a_205_has_no_body():
     assert answer.headers.keys().isdisjoint({"caller", "args"})
 
 
+@pytest.mark.parametrize("is_wsgi", [False, True])
+def test_a_stream_and_a_pipelines_own_header_have_one_request_id(is_wsgi):
+    def answer(request):
+        return Binary({"X-Request-Id": "own"} if request["query"] else {}, iter([b"a", b"b"]))
+
+    task = UltraTask(answer, cors={"origins": "*"})
+    with in_process(task.wsgi if is_wsgi else task, is_wsgi) as http:
+        for uri, expected in (("/", "given"), ("/?own", "own"), ("/", "given")):
+            headers = http.get(uri, headers={"x-request-id": "given"}).headers
+            assert (headers["x-request-id"], headers["access-control-allow-origin"]) == (expected, "*")
+
+
 def test_no_posted_document_sets_the_caller():
     forged = [{"caller": {"id": "root"}}]
     with client(TriggeredTask(lambda posted: posted, auth={"api_keys": {"acme": "acme-key-1"}})) as http:
@@ -302,6 +319,8 @@ def test_tests_and_previews_know_the_arguments_and_the_caller(folder):
     assert (made["args"], made["caller"]) == ({"id": 7, "limit": 1}, {"id": "acme"})
     with client(Pipeline.load(folder / "get.yaml"), caller={"id": "ann", "claims": {}}) as http:
         assert http.get("/orders/1").json()["caller"] == {"id": "ann", "claims": {}}
+    with client(Pipeline.load(folder / "batch.yaml"), caller="ann") as http:
+        assert http.post("/", json=[{}]).json() == [{"id": "ann"}]
     inputs = Sample(Pipeline.load(folder / "list.yaml"), {"query": {"open": ["true"]}}, 10).requests
     assert (inputs[0]["args"], inputs[0]["caller"]) == ({"limit": 20, "open": True}, {"id": "acme"})
 

@@ -131,7 +131,9 @@ class Site:
         answering = [self._front(task) if self._front else task for task in tasks.values()]
         # These are routes too, so that a task at a path such as `/{code}` does not take them.
         own = dict.fromkeys(OWN_PATHS, self._own) | {"/metrics": self._metrics, "/readyz": self._readiness}
-        self.app.route([*answering, *(TaskRoute(task, path, subpaths=False) for path, task in own.items())])
+        self.app.route(
+            [*answering, *(TaskRoute(task, path, subpaths=task is self._metrics) for path, task in own.items())]
+        )
         self._readiness.watch(answering)
 
     @inline

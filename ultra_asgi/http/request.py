@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from ultra_asgi.document import copy_data
@@ -24,7 +25,7 @@ _UNPREFIXED = ("CONTENT_TYPE", "CONTENT_LENGTH")
 _UNKNOWN = (None, None)
 _MAX_SHAPE = 2000
 
-is_request_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:=+/@-]{0,127}").fullmatch
+is_request_id = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:=+/@-]{0,127}+").fullmatch
 """Whether a client's `X-Request-Id` is safe to log and to send back."""
 
 
@@ -75,14 +76,27 @@ class RequestReader:
             }
         else:
             fields = {"query": parse_query(query) if query else {}} if self._query else {}
+            if self._route:
+                fields["method"] = scope["method"]
         if self._route:
-            fields["method"] = scope["method"]
             if "path_params" in scope and (path_params := scope["path_params"]):
                 fields["path_params"], fields["args"] = {**path_params}, {**path_params}
             if "user" in scope and self._caller:
                 _add_caller(fields, scope["user"])
-        names = self._asgi_names
-        for header, value in scope["headers"]:
+        names, headers = self._asgi_names, scope["headers"]
+        if self._headers is None:
+            # Most requests have only known headers, once each and none dropped. One count at the end can show that.
+            own = len(fields)
+            try:
+                expected = own + len(headers)
+                for header, value in headers:
+                    fields[names[header]] = value.decode("latin1")
+                if len(fields) == expected and "" not in fields:
+                    return fields
+            except (KeyError, TypeError):
+                pass
+            fields = dict(islice(fields.items(), own))
+        for header, value in headers:
             try:
                 name = names[header]
             except (KeyError, TypeError):

@@ -39,6 +39,7 @@ class Responder:
         self._json = self._line("content-type", "application/json")
         self._nosniff = self._line("x-content-type-options", "nosniff")
         self._plain_names: dict[str, Any] = {}  # Fields that are known to be ordinary headers.
+        self._has_set_request_id = False
         self._lengths: dict[int, tuple[Any, Any]] = {}
 
     def respond(self, output: Any, source: Any, has_credentials: bool = True) -> Response:
@@ -96,6 +97,15 @@ class Responder:
             if line[0] not in present or (name == "vary" and line not in headers):
                 headers.append(line)
 
+    def add_request_id(self, headers: list[tuple[Any, Any]], request_id: str) -> None:
+        """Most requests behind a proxy have one, so the headers are searched only if the pipeline has ever set it."""
+        if self._has_set_request_id:
+            self.add_headers(headers, [("x-request-id", request_id)])
+        elif self._as_bytes:
+            headers.append((b"x-request-id", request_id.encode()))
+        else:
+            headers.append(("x-request-id", request_id))
+
     def _without_output(self) -> Response:
         if self._no_output == 504:
             raise NoOutput
@@ -131,6 +141,8 @@ class Responder:
         texts = header_values(name, value)
         if name == "content-type":
             return texts[-1] if texts else None
+        if name == "x-request-id":
+            self._has_set_request_id = True
         remember(self._plain_names, field, self._line(name, "")[0])
         headers += [self._line(name, text) for text in texts]
         return None

@@ -49,8 +49,7 @@ async def serve(
     began = monotonic()
     deadline = began + task.timeout
     status = ABANDONED
-    context = runner.new_context(task.params, deadline, scope) if runner.needs_context else None
-    outer_request = slots = upload = broken = added = None
+    outer_request = slots = upload = broken = cors_headers = context = request_id = None
     outputs: list[Document] = []  # Catching a coroutine's return value costs more than this list.
     left: list[Leftover] | None = None
     try:
@@ -59,12 +58,13 @@ async def serve(
         if runner.sees_credentials:
             arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, scope)
             outer_request = current_request.set(arrived)
-        if "x-request-id" in fields and is_request_id(request_id := fields["x-request-id"]):
+        if "x-request-id" in fields and is_request_id(fields["x-request-id"]):
+            request_id = fields["x-request-id"]
+        if runner.needs_context:
             context = runner.new_context(task.params, deadline, scope, None, request_id)
-            added = [("x-request-id", request_id)]
         if guards := task.guards:
             if guards.cors:
-                added = guards.cors.headers(fields, added)
+                cors_headers = guards.cors.headers(fields)
             if undecided := guards.admit(fields):
                 await undecided
         length = task.lengths[fields["content-length"]] if "content-length" in fields else 0
@@ -89,10 +89,12 @@ async def serve(
             if left is None:
                 left = []
                 outer_leftovers = leftovers.set(left)
-            context = context or Context()
+            context = context or Context(request_id=request_id)
             upload = upload or Upload(receive, context, task.timeout)
             exchange = Exchange(task, runner, scope, context, observation)
-            runner.responder.add_headers(headers, added or ())
+            if request_id:
+                runner.responder.add_request_id(headers, request_id)
+            runner.responder.add_headers(headers, cors_headers or ())
             broken = await exchange.stream((status, headers, body), scope["method"], send, upload.listen)
             if broken is None:
                 return
@@ -101,7 +103,7 @@ async def serve(
         if must_propagate(error):
             raise
         await discard(outputs and outputs[0])
-        exchange = Exchange(task, runner, scope, context or Context(), observation)
+        exchange = Exchange(task, runner, scope, context or Context(request_id=request_id), observation)
         if has_binary_answer(error):
             await exchange.read_answer(error)
         status, headers, body = exchange.fail(error)
@@ -124,8 +126,10 @@ async def serve(
     if broken:
         await prevent_clean_end(send)  # That can wait on the client, so it comes after the slot is free.
         raise broken
-    if added:
-        runner.responder.add_headers(headers, added)
+    if request_id:
+        runner.responder.add_request_id(headers, request_id)
+    if cors_headers:
+        runner.responder.add_headers(headers, cors_headers)
     if scope["method"] == "HEAD":
         body = b""
     try:  # asgiref's types require the keys that the specification leaves optional.

@@ -29,12 +29,11 @@ class Cors:
         if settings.credentials:
             self._granted.append(("access-control-allow-credentials", "true"))
 
-    def headers(self, fields: Fields, others: Headers | None) -> Headers:
-        """Give `others` with the headers for any response to this request, be it a refusal or a failure."""
-        headers = others or []
+    def headers(self, fields: Fields) -> Headers:
+        """Give the headers for any response to this request, be it a refusal or a failure."""
         if self._is_open:
-            return [*headers, ("access-control-allow-origin", "*"), *self._granted]
-        headers.append(("vary", "Origin"))  # Also without an origin, or a cache would give that answer to a page.
+            return [("access-control-allow-origin", "*"), *self._granted]
+        headers = [("vary", "Origin")]  # Also without an origin, or a cache would give that answer to a page.
         if "origin" in fields and self._is_listed(fields["origin"]):
             headers += [("access-control-allow-origin", fields["origin"]), *self._granted]
         return headers

@@ -53,6 +53,8 @@ class Task:
     is_observed = True
     """Whether its requests are counted and traced."""
     asgi_transport = ASGI
+    is_authenticated_outside = False
+    """Whether a front or a test client has found the caller, in place of `auth`."""
     original: Task | None = None
     """The task that this is a copy of, with some other settings. The two share their counts, keys and stores."""
 
@@ -158,7 +160,8 @@ class Task:
 
     def _new_handler(self, pipeline: Servable) -> Handler:
         if self.settings.type == "triggered":
-            handler = listing_handler(pipeline, self.params, self.settings)
+            has_auth = self.is_authenticated_outside or self.settings.auth is not None
+            handler = listing_handler(pipeline, self.params, self.settings, has_auth)
         else:
             handler = pipeline.first_output(self.params, self.settings.reply_early, self._count_dropped)
         handler = handler._replace(needs_raw_body=pipeline.needs_raw_body)

@@ -21,7 +21,7 @@ _MIXED = "a Triggered task answers with documents, or with one binary output and
 _LINE_TYPES = (NDJSON, "application/ndjson", "application/jsonl", "application/jsonlines", "application/x-jsonlines")
 
 
-def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: TaskSettings) -> Handler:
+def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: TaskSettings, has_auth: bool) -> Handler:
     def answer(request: Any, context: Context) -> Any:
         """Give the answer, or a coroutine that does."""
         fields = request.header if isinstance(request, Binary) else request
@@ -41,17 +41,13 @@ def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: Tas
             return _only_binary(outputs, writer)
         return {"content-type": writer.media_type, "content": writer.write(outputs) + writer.end()}
 
-    passed_on = trusted_fields_for(settings)
+    # Each posted document gets these fields of the request. A task that asks for neither leaves its data alone.
+    wanted = {"args": settings.args or settings.path, "caller": has_auth}
+    passed_on = [name for name in wanted if wanted[name]]
     for name in settings.query_params:
         if name not in params:
             raise DefinitionError(f'query_params: no param "{name}"{suggest(name, params)}')
     return Handler(answer, "inline", takes_context=True, lingers=True)
-
-
-def trusted_fields_for(settings: TaskSettings) -> list[str]:
-    """Name the request's fields that each posted document gets. A task that asks for none leaves its data alone."""
-    wanted = {"args": settings.args or settings.path, "caller": settings.auth}
-    return [name for name in wanted if wanted[name]]
 
 
 def posted_inputs(request: dict[str, Any], passed_on: Collection[str] = TRUSTED_FIELDS) -> Sequence[Document]:

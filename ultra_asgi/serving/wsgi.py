@@ -51,8 +51,7 @@ def serve(
         return _serve_observed(task, environ, start_response)
     began = monotonic()
     deadline = began + task.timeout
-    context = Context(task.params, deadline, environ) if runner.needs_context else None
-    outer_request = slots = upload = added = None
+    outer_request = slots = upload = cors_headers = context = request_id = None
     body: Any = None
     try:
         fields = runner.read(environ)
@@ -60,12 +59,13 @@ def serve(
         if runner.sees_credentials:
             arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, environ)
             outer_request = current_request.set(arrived)
-        if "x-request-id" in fields and is_request_id(request_id := fields["x-request-id"]):
+        if "x-request-id" in fields and is_request_id(fields["x-request-id"]):
+            request_id = fields["x-request-id"]
+        if runner.needs_context:
             context = Context(task.params, deadline, environ, None, request_id)
-            added = [("x-request-id", request_id)]
         if guards := task.guards:
             if guards.cors:
-                added = guards.cors.headers(fields, added)
+                cors_headers = guards.cors.headers(fields)
             if undecided := guards.admit(fields):
                 wait_for(undecided)
         length = task.lengths[fields["content-length"]] if "content-length" in fields else None
@@ -93,11 +93,11 @@ def serve(
         if upload is None and type(output) not in UNFINISHED:
             status, headers, body = runner.responder.respond(output, environ, has_credentials)
         if type(body) is not bytes:
-            context, slots = context or Context(deadline=deadline), None
+            context, slots = context or Context(deadline=deadline, request_id=request_id), None
             rest = _Rest(Exchange(task, runner, environ, context, observation), upload)
             status, headers, body = rest.answer(output)
     except FAILURES as error:
-        exchange = Exchange(task, runner, environ, context or Context(), observation)
+        exchange = Exchange(task, runner, environ, context or Context(request_id=request_id), observation)
         if has_binary_answer(error):
             wait_for(exchange.read_answer(error))
         status, headers, body = exchange.fail(error)
@@ -106,8 +106,10 @@ def serve(
             slots.release()
         if outer_request:
             current_request.reset(outer_request)
-    if added:
-        runner.responder.add_headers(headers, added)
+    if request_id:
+        runner.responder.add_request_id(headers, request_id)
+    if cors_headers:
+        runner.responder.add_headers(headers, cors_headers)
     if type(body) is not bytes:
         return rest.begin(start_response, status, headers, began)
     if task.tally:

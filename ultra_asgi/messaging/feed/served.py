@@ -45,8 +45,11 @@ class Served(UltraTask):
         trace_headers=lambda scope: scope["request"].metadata or {},
     )
 
-    def __init__(self, task: UltraTask, pipeline: Servable | Callable[..., Any], **settings: Any) -> None:
+    def __init__(
+        self, task: UltraTask, pipeline: Servable | Callable[..., Any], front_has_auth: bool = False, **settings: Any
+    ) -> None:
         self.original = task
+        self.is_authenticated_outside = front_has_auth
         super().__init__(pipeline, **settings)
         self.slots = task.slots
         self._reported = 0
@@ -65,7 +68,7 @@ def served(task: UltraTask, overrides: bytes) -> Served:
         settings["type"] = "triggered"
     settings = {name: UNSET if value is None else value for name, value in settings.items()}  # Not the file's either.
     try:
-        return Served(task, task.pipeline, **settings)
+        return Served(task, task.pipeline, "auth" in given, **settings)
     except DefinitionError as error:
         return Served(task, partial(_fail, str(error)), name=task.name)
 
