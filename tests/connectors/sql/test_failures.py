@@ -7,9 +7,10 @@ import pytest
 
 from tests.connectors.sql.servers import proxied
 from tests.connectors.sql.support import Database, on, sql
-from tests.steps.support import failure
+from tests.steps.support import failure, load
 from ultra_asgi.connectors.sql.account import DatabaseAccount
 from ultra_asgi.errors import CallError
+from ultra_asgi.testing import async_client
 
 PRIVATE = "hush" + "-hush"
 
@@ -117,3 +118,38 @@ async def test_a_timeout_within_the_commit_is_not_retried(db, is_shared):
         proxy.freezes_after = b"COMMIT"
         assert isinstance(await failure(pipeline), TimeoutError)
     assert await db.ids() in ([1, 2], [1, 2, 3])
+
+
+async def test_a_client_gets_409_and_only_an_error_route_learns_more(db, caplog):
+    seen = []
+    steps = {
+        "add": sql("INSERT INTO items VALUES (1, :v)", bind={"v": "$content.v"}),
+        "note": {"call": lambda document: seen.append(document["sql"]["state"])},
+    }
+    pipeline = load(steps, accounts={"db": {"url": db.url}}, connections=[{"from": "add", "to": {"error": "note"}}])
+    caplog.set_level("DEBUG", "ultra_asgi")
+    async with async_client(pipeline) as client:
+        response = await client.post("/", json={"v": PRIVATE})
+    assert (response.status_code, seen) == (409, ["23505"])
+    assert "23505" not in response.text
+    assert "23505" in caplog.text
+    assert PRIVATE not in caplog.text
+
+
+@on("postgresql", "mariadb")
+async def test_a_transaction_that_deadlocks_is_retried_whole(db):
+    arrived, both = [], asyncio.Event()
+
+    async def meet(document):
+        arrived.append(document)
+        if len(arrived) == 2:
+            both.set()
+        await both.wait()
+        return document
+
+    first, second = (sql(f"UPDATE items SET name = 'x' WHERE id = :{name}", into="$r") for name in "ab")
+    steps = {"first": first, "meet": {"call": meet}, "second": second}
+    pipeline = db.load({"kind": "transaction", "account": "db", "steps": steps, "retry": 1})
+    await asyncio.gather(pipeline.run({"a": 1, "b": 2}), pipeline.run({"a": 2, "b": 1}))
+    await pipeline.aclose()
+    assert len(arrived) == 3

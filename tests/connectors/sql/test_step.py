@@ -347,3 +347,17 @@ async def test_mariadbs_own_blocks_strings_and_comments(db):
         IF NEW.id > 2 THEN SET NEW.name = 'it\'s; :x'; END IF; END"""
     found = await db.do([trigger, "REPLACE INTO items VALUES (:id, '') RETURNING name # :y"], {"id": 3}, output="row")
     assert found == {"name": "it's; :x"}
+
+
+@on("postgresql", "mariadb")
+async def test_the_in_of_position_takes_no_list(db):
+    assert await db.do("SELECT position(lower('A') IN :s) AS at", {"s": "tea"}, output="row") == {"at": 3}
+
+
+@on("mariadb")
+async def test_a_comment_that_the_server_reads_is_kept(db):
+    assert (await db.do("SELECT id FROM items /*! LIMIT 1 */; -- the end"))["count"] == 1
+
+
+def test_a_rule_keeps_its_semicolons():
+    assert len(read_statements("CREATE RULE r AS ON INSERT TO t DO (SELECT 1; SELECT 2); SELECT 3", "postgres")) == 2

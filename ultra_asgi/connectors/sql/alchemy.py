@@ -154,7 +154,11 @@ class _Connection(BlockingConnection):
 
     async def execute_many(self, statement: Statement, each: Sequence[Values]) -> int:
         # Drivers rewrite such an INSERT to hold many rows, and go wrong where a parameter follows the row.
-        is_simple = statement.inserts_one_row and "duplicate" not in statement.names
+        is_simple = (
+            statement.inserts_one_row
+            and statement.names.isdisjoint(("duplicate", "conflict"))
+            and statement.pieces[-1].endswith(")")
+        )
         if not is_simple or any(parameter.members for parameter in statement.parameters):
             return await super().execute_many(statement, each)
         with self._start(statement, [self._bound(statement, values) for values in each], streams=False) as result:

@@ -41,7 +41,7 @@ def read_statements(script: str, dialect: str) -> list[Statement]:
         if re.search(r"(?<![:\w]):[^\W\d]", script):
             raise DefinitionError("a quote or a comment in this SQL is never closed") from None
         return [Statement(script, (script,))]
-    statements = [_Reader(script, each, dialect).statement() for each in _split(script, tokens)]
+    statements = [_Reader(script, each, dialect).statement(start, end) for each, start, end in _split(script, tokens)]
     if not statements:
         raise DefinitionError("there is no SQL here")
     return statements
@@ -67,20 +67,25 @@ def _spelling(script: str, token: Token) -> str:
     return script[token.start : token.end + 1].upper()
 
 
-def _split(script: str, tokens: list[Token]) -> Iterator[list[Token]]:
+def _split(script: str, tokens: list[Token]) -> Iterator[tuple[list[Token], int, int]]:
+    """Give each statement's tokens, and where its text starts and ends. Comments stay, since some are hints."""
     statement: list[Token] = []
+    start = 0
     for token in tokens:
         if token.token_type != TokenType.SEMICOLON or _is_inside_body([_spelling(script, each) for each in statement]):
             statement.append(token)
-        elif statement:
-            yield statement
-            statement = []
+            continue
+        if statement:
+            yield statement, start, token.start
+        statement, start = [], token.end + 1
     if statement:
-        yield statement
+        yield statement, start, len(script)
 
 
 def _is_inside_body(words: list[str]) -> bool:
-    """The body of a trigger or a routine has semicolons of its own."""
+    """The body of a trigger or a routine has semicolons of its own, and so have a rule's brackets."""
+    if words[:1] == ["CREATE"] and words.count("(") > words.count(")"):
+        return True
     if words[:1] != ["CREATE"] or _ROUTINES.isdisjoint(words[:8]) or "TABLE" in words[:3]:
         return False
     depth = 0
@@ -113,7 +118,7 @@ class _Reader:
         self._dialect = dialect
         self._words = [_spelling(script, token) for token in tokens]
 
-    def statement(self) -> Statement:
+    def statement(self, start: int, end: int) -> Statement:
         words = self._words
         operation = words[0].split()[0]
         if operation in _TRANSACTION_CONTROL:
@@ -128,10 +133,14 @@ class _Reader:
         is_query = (
             is_select or operation in ("SHOW", "DESCRIBE", "DESC") or (operation == "EXPLAIN" and _only_reads(tree))
         )
+        pieces = self._pieces(found)
+        pieces[0] = self._script[start : self._tokens[0].start].lstrip() + pieces[0]
+        pieces[-1] += self._script[self._tokens[-1].end + 1 : end].rstrip()
         table = tree.find(exp.Table) if tree else None
         return Statement(
-            self._text(0, len(words) - 1),
-            *self._pieces_and_parameters(found, tree),
+            self._script[start:end].strip(),
+            tuple(pieces),
+            self._parameters(found, tree),
             operation="SELECT" if is_select else operation,
             table=table.name if table else "",
             outline=self._outline(),
@@ -169,6 +178,9 @@ class _Reader:
             if (before.isalnum() or before in ("_", "\\")) and self._word(index - 1) != "IN":
                 continue  # A slice, as in `a[1:n]`, or an escaped colon.
             first, last = index, index + 1
+            if self._word(first - 1) == "IN" and self._enclosing_function(index) == "POSITION":
+                yield _Found(first, last, name[0])
+                continue
             if (self._word(first - 2), self._word(first - 1), self._word(last + 1)) == ("IN", "(", ")"):
                 first, last = first - 1, last + 1
             if self._word(first - 1) != "IN":
@@ -177,6 +189,15 @@ class _Reader:
                 yield _Found(first - 2, last, name[0], "NOT IN")
             else:
                 yield _Found(first - 1, last, name[0], "IN")
+
+    def _enclosing_function(self, index: int) -> str:
+        """Give the word before the innermost bracket that is open at a token."""
+        depth = 0
+        for before in reversed(range(index)):
+            depth += (self._words[before] == ")") - (self._words[before] == "(")
+            if depth < 0:
+                return self._word(before - 1)
+        return ""
 
     def _pieces(self, found: list[_Found]) -> list[str]:
         """Give the text around the parameters."""
@@ -212,9 +233,7 @@ class _Reader:
         except (SqlglotError, RecursionError, ValueError, TypeError, AttributeError, LookupError):
             return None  # On SQL that it does not know, the parser fails in more ways than it declares.
 
-    def _pieces_and_parameters(
-        self, found: list[_Found], tree: exp.Expr | None
-    ) -> tuple[tuple[str, ...], tuple[Parameter, ...]]:
+    def _parameters(self, found: list[_Found], tree: exp.Expr | None) -> tuple[Parameter, ...]:
         nodes = {node.name: node for node in tree.find_all(exp.Literal)} if tree else {}
         parameters = []
         for number, each in enumerate(found):
@@ -234,7 +253,7 @@ class _Reader:
                     below=column if operator in _UPPER_BOUNDS else "",
                 )
             )
-        return tuple(self._pieces(found)), tuple(parameters)
+        return tuple(parameters)
 
     def _bounded_column(self, found: _Found, node: exp.Expr) -> str:
         """Give the column of `column >= :name` and its like, where another condition can be added with AND."""
