@@ -136,3 +136,14 @@ async def test_a_host_may_be_an_option(postgres_url):
 @pytest.mark.parametrize("demand", ["sslmode=require", "channel_binding=require"])
 async def test_a_demand_for_security_is_never_dropped(postgres_url, demand):
     assert "cannot connect" in str(await failure(Database(f"{postgres_url}?{demand}").load(sql("SELECT 1"))))
+
+
+@on("postgresql")
+async def test_a_url_that_needs_libpq_has_lists_limits_and_states(db):
+    db = Database(f"{db.url}?require_auth=scram-sha-256")
+    for test, names, count in (("IN", [], 0), ("NOT IN", [], 2), ("IN", ["tea"], 1)):
+        assert (await db.do(f"SELECT id FROM items WHERE name {test} :names", {"names": names}))["count"] == count
+    fails_late = "SELECT 1 / (1000 - i) FROM generate_series(1, 2000) AS i"
+    assert "more than 10 rows" in str(await failure(db.load(sql(fails_late, max_rows=10))))
+    error = await failure(db.load(sql("INSERT INTO items VALUES (:id, 'x')")), {"id": 1})
+    assert error.fields == {"sql": {"state": "23505", "constraint": "items_pkey"}}

@@ -114,3 +114,18 @@ async def test_many_at_once_keep_apart(db):
     await pipeline.aclose()
     assert [type(each) for each in results] == [PipelineError, list] * 19
     assert await db.ids() == [1, *range(2, 41, 2)]
+
+
+async def test_a_stream_that_continues_commits_the_rest(db):
+    connections = [{"from": "a", "to": {"success": "b"}}, {"from": "b", "to": {"error": "c"}, "continue": True}]
+    steps = {"kind": "split"}, sql("INSERT INTO items VALUES (:id, 'x')"), {"kind": "discard"}
+    await run(db.load(transaction(*steps, connections=connections)), [{"id": 3}, {"id": 1}, {"id": 4}])
+    assert await db.ids() == [1, 2, 3, 4]
+
+
+async def test_a_file_is_written_whole_before_the_commit(db):
+    add = sql("INSERT INTO items VALUES (:id, 'x') RETURNING id", output="row")
+    step = transaction({"kind": "split"}, add, {"kind": "json_formatter"})
+    await failure(db.load(step), [{"id": 3}, {"id": 1}])
+    assert await run(db.load(step, {"kind": "json_parser"}), [{"id": 3}, {"id": 4}]) == [{"id": 3}, {"id": 4}]
+    assert await db.ids() == [1, 2, 3, 4]

@@ -146,8 +146,9 @@ class _Connection(BlockingConnection):
         return False
 
     async def execute(self, statement: Statement, values: Values, limit: int) -> list[Row] | int:
-        # MariaDB's client would otherwise receive all the rows before the limit is looked at.
-        with self._start(statement, self._bound(statement, values), streams=self._driver.is_mysql) as result:
+        # These clients would otherwise receive all the rows before the limit is looked at.
+        streams = self._driver.dialect in ("mysql", "postgres")
+        with self._start(statement, self._bound(statement, values), streams) as result:
             if not result.returns_rows:
                 return max(0, result.rowcount)
             return self._maker(result)(result.fetchmany(limit)) if limit else 0
@@ -225,7 +226,10 @@ class _Connection(BlockingConnection):
         self.statement = statement
         self.check()
         options = {"stream_results": True, "max_row_buffer": FETCH_ROWS} if streams and statement.is_select else {}
-        return self._database.execute(_clause(statement), arguments, execution_options=options)
+        empty: frozenset[str] = frozenset()
+        if self._driver.dialect == "postgres" and isinstance(arguments, dict):
+            empty = frozenset(name for name, value in arguments.items() if value == [])
+        return self._database.execute(_clause(statement, empty), arguments, execution_options=options)
 
     def _bound(self, statement: Statement, values: Values) -> dict[str, Any]:
         adapt = _for_mysql if self._driver.is_mysql else _unchanged
@@ -251,14 +255,20 @@ class _Connection(BlockingConnection):
 
 
 @lru_cache(maxsize=1024)
-def _clause(statement: Statement) -> TextClause:
+def _clause(statement: Statement, empty: frozenset[str]) -> TextClause:
+    """`empty` is for PostgreSQL, where SQLAlchemy's own empty list can be compared only with numbers."""
     escaped = replace(statement, pieces=tuple(_PARAMETER_LIKE.sub(r"\\", piece) for piece in statement.pieces))
-    numbered = list(enumerate(statement.parameters))
-    text = escaped.written([f" {each.members} :p{number} " for number, each in numbered])
-    lists: list[sqlalchemy.BindParameter[Any]] = [
-        sqlalchemy.bindparam(f"p{number}", expanding=True) for number, each in numbered if each.members
-    ]
-    return sqlalchemy.text(text).bindparams(*lists)
+    markers = []
+    lists: list[sqlalchemy.BindParameter[Any]] = []
+    for number, parameter in enumerate(statement.parameters):
+        name = f"p{number}"
+        if parameter.members and name in empty:
+            markers.append(" = ANY('{}')" if parameter.members == "IN" else " <> ALL('{}')")
+            continue
+        markers.append(f" {parameter.members} :{name} ")
+        if parameter.members:
+            lists.append(sqlalchemy.bindparam(name, expanding=True))
+    return sqlalchemy.text(escaped.written(markers)).bindparams(*lists)
 
 
 def _unchanged(value: Any) -> Any:
