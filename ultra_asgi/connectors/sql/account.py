@@ -1,5 +1,6 @@
 """A database account, and the driver that its URL calls for."""
 
+from collections.abc import Hashable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +24,15 @@ class DatabaseAccount(Account):
 
     def open(self, folder: Path) -> AbstractAsyncContextManager[Pool]:
         return open_pool(self.driver(folder), self.pool_size, self.setup_statements(folder))
+
+    def identity(self, folder: Path) -> Hashable | None:
+        driver = self.driver(folder)
+        if driver.is_in_memory:
+            return None
+        return driver.identity, self.url, self.username, self.password, self.pool_size, *self.files(folder)
+
+    def files(self, folder: Path) -> list[Path]:
+        return [] if self.setup is None else [(folder / self.setup).resolve()]
 
     def driver(self, folder: Path) -> Driver:
         """Choose the driver, and import only the library that it needs."""
