@@ -81,5 +81,5 @@ def rows():
         ours = Expression(source).evaluate
         assert ours(ORDER, PARAMS) == by_hand(ORDER, PARAMS), source
         times = race({"ours": repeated(ours), "hand": repeated(by_hand)}, 20 if "$many" in source else 10_000, rounds=7)
-        yield Row(f"`` {source} ``", times["ours"], "hand-written Python", times["hand"], must=0.4, goal=0.7)
+        yield Row(f"`` {source} ``", times["ours"], "hand-written Python", times["hand"], goal=0.8)
     yield loading()

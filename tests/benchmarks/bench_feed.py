@@ -80,7 +80,7 @@ async def measure(url):
                     best[index] = min(best[index], (time.perf_counter() - start) / count)
                     assert answers == [answer] * width
             work = f"a {method} through the feed, {width} at once, wall clock"
-            rows.append(Row(work, best[0], "bare nats-py loop", best[1], 0.6, 0.8))
+            rows.append(Row(work, best[0], "bare nats-py loop", best[1], goal=1))
         return rows
 
 

@@ -64,7 +64,7 @@ def against_the_loop(count):
     assert list(map(json.loads, text.splitlines())) == list(map(json.loads, by_hand(data).splitlines()))
     rivals = {"ours": partial(repeat, *job), "loop": lambda times: [by_hand(data) for _ in range(times)]}
     best = race(rivals, max(1, 10_000 // count), rounds=7)
-    return Row(f"CSV, mapper, NDJSON: {count:,} rows", best["ours"], "DictReader and json.dumps", best["loop"], 1.3, 2)
+    return Row(f"CSV, mapper, NDJSON: {count:,} rows", best["ours"], "DictReader and json.dumps", best["loop"], 2, 3)
 
 
 def workloads(count, folder):

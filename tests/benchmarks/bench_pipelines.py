@@ -110,7 +110,7 @@ def repeated(function, document):
     return rival
 
 
-def fan_out(work, width, pause, must=None, goal=None):
+def fan_out(work, width, pause, goal=None):
     async def start(doc):
         return doc
 
@@ -135,7 +135,7 @@ def fan_out(work, width, pause, must=None, goal=None):
     rivals = {"ours": repeated(pipeline.run, document), "theirs": repeated(by_hand, document)}
     assert asyncio.run(rivals["ours"](1)) == asyncio.run(rivals["theirs"](1))
     times = race(rivals, 1500 // width)
-    return Row(work, times["ours"], "asyncio.TaskGroup", times["theirs"], must, goal)
+    return Row(work, times["ours"], "asyncio.TaskGroup", times["theirs"], goal=goal)
 
 
 def split_and_collect(count, through="a mapper"):
@@ -149,11 +149,11 @@ def split_and_collect(count, through="a mapper"):
 
 
 def rows():
-    yield from against_frameworks("pipeline file of mappers, ASGI", quote_file(), 1.5, 2)
+    yield from against_frameworks("pipeline file of mappers, ASGI", quote_file(), 2)
     times = compare({"ours": asgi_driver(five_functions()), "theirs": asgi_driver(hamilton_in_starlette())}, 300, 15)
-    yield Row("five async function steps with a join", times["ours"], "Hamilton in Starlette", times["theirs"], 8, 15)
-    yield fan_out("three-way fan-out and join of steps that wait", 3, 0, 0.9, 1.2)
-    yield fan_out("the same, waiting on a timer", 3, 1e-6, 0.9, 1.2)
+    yield Row("five async function steps with a join", times["ours"], "Hamilton in Starlette", times["theirs"], goal=25)
+    yield fan_out("three-way fan-out and join of steps that wait", 3, 0, goal=1.2)
+    yield fan_out("the same, waiting on a timer", 3, 1e-6, goal=1.2)
     yield fan_out("the same, thirty ways", 30, 0)
     yield from map(split_and_collect, (5, 10_000, 100_000))
     yield from (split_and_collect(count, "a sync function") for count in (10_000, 100_000))

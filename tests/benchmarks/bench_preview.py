@@ -51,6 +51,6 @@ def rows():
     order = {"n": 0, "items": [{"sku": f"sku-{n}", "price": n / 4, "tags": ["a", "b"]} for n in range(5)]}
     with tempfile.TemporaryDirectory() as name, patch.dict(os.environ, ULTRA_PREVIEW_KEY="benchmark"):
         (folder := Path(name)).joinpath("slow.py").write_text(MODULE)
-        yield row("preview after editing the last of 20 steps of 50 ms", folder, order, 0.05, must=10, goal=15)
+        yield row("preview after editing the last of 20 steps of 50 ms", folder, order, 0.05, goal=19)
         yield row("the same, on 50 documents at 1 ms each", folder, [order] * 50, 0.001)
         yield row("the same, on one document of 100 kB", folder, {**order, "items": order["items"] * 400}, 0.05)

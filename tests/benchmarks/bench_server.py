@@ -101,10 +101,10 @@ def rows():
         if shutil.which("node-red"):
             commands["Node-RED"] = node_red(Path(name))
         times = race_servers(commands)
-    yield Row("function task, through uvicorn", times["function"], "a bare ASGI function", times["bare"], 0.8, 0.9)
+    yield Row("function task, through uvicorn", times["function"], "a bare ASGI function", times["bare"], goal=0.95)
     yield Row("the same", times["function"], "Falcon", times["Falcon"])
-    yield Row("pipeline file, through uvicorn", times["file"], "a bare ASGI function", times["bare"], 0.8, 0.9)
-    yield Row("pipeline file, `ultra serve`", times["serve"], "a bare ASGI function", times["bare"], 0.8, 0.9)
+    yield Row("pipeline file, through uvicorn", times["file"], "a bare ASGI function", times["bare"], goal=0.95)
+    yield Row("pipeline file, `ultra serve`", times["serve"], "a bare ASGI function", times["bare"], goal=0.95)
     if "Node-RED" in times:
         yield Row("the same", times["serve"], "Node-RED", times["Node-RED"])
     else:

@@ -23,14 +23,14 @@ def draw():
     lines = PAGE.read_text().partition("|---|\n")[2].splitlines()
     rows = [[cell.strip() for cell in line.replace("`", "").split("|")[1:-1]] for line in takewhile(bool, lines)]
     bottom = 50 + LINE * len(rows)
-    shapes = [text(16, 24, "Throughput against each peer, on a log scale. The tick is the least that is accepted.")]
+    shapes = [text(16, 24, "Throughput against each peer, on a log scale. The tick is the goal.")]
     for ratio in (0.25, 0.5, 1, 2, 4, 8, 16, 32):
         shapes.append(f'<path d="M{x(ratio)} 42V{bottom}" stroke="{"#555" if ratio == 1 else "#e3e3e3"}"/>')
         shapes.append(text(x(ratio), bottom + 18, f"{ratio}x", 'text-anchor="middle" fill="#666"'))
-    for number, (work, _, peer, _, shown, must, _) in enumerate(rows):
+    for number, (work, _, peer, _, shown, _, goal) in enumerate(rows):
         top, ratio = 50 + LINE * number, float(shown.partition("x")[0])
         left, right = sorted((x(1), x(ratio)))
-        tick = x(float(must.removesuffix("x")))
+        tick = x(float(goal.removesuffix("x")))
         shapes += [
             text(16, top + 10, work),
             text(16, top + 24, f"against {peer}", 'fill="#666" font-size="11"'),
