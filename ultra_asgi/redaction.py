@@ -28,6 +28,8 @@ MIN_LENGTH = 4  # Hiding "1" or "eu" wherever it occurs would ruin every message
 
 current_request: ContextVar[Mapping[Any, Any] | None] = ContextVar("current_request", default=None)
 """The fields of the request or message that is being served, as they arrived. Whoever starts a run sets it."""
+_request_secrets: ContextVar[tuple[object, frozenset[str]]] = ContextVar("request_secrets", default=(None, frozenset()))
+"""The request that was examined last, and its secrets. A stream needs them again for each of its bad rows."""
 
 _ORDINARY_WORD = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}|[0-9]{1,6}")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:(\S+)@")
@@ -91,12 +93,11 @@ class Secrets:
         return both
 
     def hide(self, text: str) -> str:
-        request = current_request.get()
-        return (self.with_request(request) if request else self)._hide(text)
+        return self._with_current_request()._hide(text)
 
     def hide_in(self, value: Any) -> Any:
         """Copy plain data, with the secrets hidden in its texts. Another server's answer may quote them."""
-        known = self.with_request(current_request.get())
+        known = self._with_current_request()
 
         def hidden(each: Any) -> Any:
             if isinstance(each, Mapping):
@@ -109,7 +110,7 @@ class Secrets:
 
     def scrub(self, error: BaseException) -> None:
         """Hide the secrets in the texts that `error` holds, and in those of the errors that led to it."""
-        known = self.with_request(current_request.get())
+        known = self._with_current_request()
         for each in _chain(error) if known.texts else ():
             change = partial(object.__setattr__, each)  # An exception may be a frozen dataclass.
             change("args", tuple(known._hide(part) if type(part) is str else part for part in each.args))
@@ -144,6 +145,18 @@ class Secrets:
             if record.exc_text == shown:  # Otherwise it holds a secret that `scrub` cannot reach.
                 record.exc_info = (type(error), error, error.__traceback__)
         logger.handle(record)
+
+    def _with_current_request(self) -> "Secrets":
+        request = current_request.get()
+        if not request:
+            return self
+        examined, found = _request_secrets.get()
+        if examined is not request:
+            found = frozenset(Secrets().with_request(request).texts)
+            _request_secrets.set((request, found))
+        both = Secrets()
+        both.texts = self.texts | found
+        return both
 
     def _hide(self, text: str) -> str:
         for secret in sorted((each for each in self.texts if each in text), key=len, reverse=True):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -210,10 +210,17 @@ def explain_missing(path: str, step: str, container: Any, key: Any = None) -> st
         names = [name[:60] for name in shown.split("\0")[:-1]]
         listed = ", ".join(name if name.isprintable() else repr(name) for name in names[:_MOST_FIELDS])
         found = f"has the fields {listed}{', ...' * (len(names) > _MOST_FIELDS)}" if names else "has no fields"
-        hint = suggest(key, filter(str.isprintable, names)) if isinstance(key, str) else ""
-        found += hint if hint.endswith('"?') else ""
+        if isinstance(key, str):
+            found += _close_match(key, tuple(names))
     elif isinstance(container, list | tuple):
         found = f"is an array of length {len(container)}"
     else:
         found = f"is {type_name(container)}"
     return f"{extend_text(path, step)} is missing; {path} {found}"
+
+
+@lru_cache(maxsize=16)
+def _close_match(key: str, names: tuple[str, ...]) -> str:
+    """The search is slow, and the bad rows of a stream mostly have the same fields."""
+    hint = suggest(key, filter(str.isprintable, names))
+    return hint if hint.endswith('"?') else ""

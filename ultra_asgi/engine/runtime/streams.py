@@ -66,12 +66,18 @@ class Stream:
                     began = monotonic()
                     if self.paced:
                         size = min(size, max([1, *[sink.wanted for sink in sinks]]))
-                    try:
-                        if (waiting := self.each(islice(documents, size), run, *sinks)) is not None:
-                            await waiting
-                    except Failure as failure:
-                        _add_row(failure, batch, len(batch) - length_hint(documents) - 1)
-                        await self._rescue(failure, run, sinks)
+                    some = islice(documents, size)
+                    while True:
+                        try:
+                            if (waiting := self.each(some, run, *sinks)) is not None:
+                                await waiting
+                            break
+                        except Failure as failure:
+                            _add_row(failure, batch, len(batch) - length_hint(documents) - 1)
+                            await self._rescue(failure, run, sinks)
+                        # While there is time the slice goes on, since to feed the sinks after each bad row is slow.
+                        if self.singly or monotonic() - began > TURN_SECONDS / 2:
+                            break
                     for sink in sinks:
                         sink.flush()
                     now = monotonic()

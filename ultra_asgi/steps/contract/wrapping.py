@@ -62,11 +62,13 @@ def wrap(
     *,
     waits: bool = True,
     second: Literal["params", "context"] | None = None,
+    only_rescues: bool = False,
 ) -> Action:
     """Give the action that runs each call inside a `new_wrapper()`, or a `new_wrapper(second)`.
 
     Say `waits=False` where the wrapper awaits nothing but the step, which then stays inline or in its thread.
     Around a gatherer it cannot wait in any case, since a gatherer's methods are sync.
+    Say `only_rescues=True` where it has no other method, so that a call which succeeds need not make one.
     """
     outer_second = "context" if "context" in (second, action.second) else second or action.second
 
@@ -74,12 +76,16 @@ def wrap(
         """Give the call's wrapper, and what the step takes after its document."""
         if second is None:
             return new_wrapper(), given
-        values = (
-            {"params": given[0].given_params, "context": given[0]} if outer_second == "context" else {second: given[0]}
-        )
-        return new_wrapper(values[second]), (values[action.second],) if action.second else ()
+        if action.second is None:
+            return new_wrapper(given[0]), ()
+        if action.second == second:
+            return new_wrapper(given[0]), given
+        context = given[0]  # One of the two takes it, and the other its params.
+        if second == "context":
+            return new_wrapper(context), (context.given_params,)
+        return new_wrapper(context.given_params), given
 
-    again = partial(wrap, new_wrapper=new_wrapper, waits=waits, second=second)
+    again = partial(wrap, new_wrapper=new_wrapper, waits=waits, second=second, only_rescues=only_rescues)
     with_child = action.with_child
     wrapped = replace(
         action,
@@ -92,6 +98,8 @@ def wrap(
         return replace(wrapped, call=lambda *given: _Gathering(action, *begin(given)))
     if action.is_stream:
         return replace(wrapped, call=_stream_call(action, begin), shape="batches", mode="async", suspends=True)
+    if only_rescues and second is None and not waits:
+        return replace(wrapped, call=_rescued_call(action, new_wrapper))
     if waits or action.mode == "async":
         call = _single_call(action, as_async(action), begin)
         return replace(wrapped, call=call, mode="async", suspends=waits or action.suspends)
@@ -121,12 +129,39 @@ async def _now(function: Callable[..., Any], *arguments: Any) -> Any:
 Begin = Callable[[tuple[Any, ...]], tuple[Wrapper, tuple[Any, ...]]]
 
 
-def _single_call(action: Action, call: Callable[..., Awaitable[Any]], begin: Begin) -> Callable[..., Any]:
+def _rescued_call(action: Action, new_wrapper: Callable[[], Wrapper]) -> Callable[..., Any]:
+    call = action.call
+
+    def rescued(*arguments: Any) -> Any:
+        try:
+            return call(*arguments)
+        except Exception as error:
+            if (outputs := new_wrapper().rescue(error)) is None:
+                raise
+            return result_of(action, outputs)
+
+    async def rescued_async(*arguments: Any) -> Any:
+        try:
+            return await call(*arguments)
+        except Exception as error:
+            if (outputs := new_wrapper().rescue(error)) is None:
+                raise
+            return result_of(action, outputs)
+
+    return rescued_async if action.mode == "async" else rescued
+
+
+def _single_call(action: Action, call: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     async def wrapped(document: Document, *given: Any) -> Any:
         wrapper, more = begin(given)
         try:
             if wrapper.skips(document):
                 return None
+            # Most wrappers have only one of these methods, and to go through the other's default takes time.
+            if type(wrapper).start is Wrapper.start:
+                return await wrapper.work(partial(call, document, *more))
+            if type(wrapper).work is Wrapper.work:
+                return await wrapper.start(lambda document: call(document, *more), document)
             return await wrapper.start(lambda document: wrapper.work(partial(call, document, *more)), document)
         except Exception as error:
             if (outputs := wrapper.rescue(error)) is None:

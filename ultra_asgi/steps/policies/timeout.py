@@ -37,20 +37,20 @@ class _Timeout(Wrapper):
         if self._remaining <= 0:
             raise self._late()
         began = monotonic()
-        result = await (self._in_time(piece) if self._interrupts else piece())
+        if self._interrupts:
+            try:
+                async with asyncio.timeout(self._remaining) as limit:
+                    result = await piece()
+            except TimeoutError as error:
+                if limit.expired():
+                    raise self._late() from error.__cause__
+                raise
+        else:
+            result = await piece()
         self._remaining -= monotonic() - began
         if self._remaining <= 0 and not self._interrupts:
             raise self._late()
         return result
-
-    async def _in_time(self, piece: Piece) -> Any:
-        try:
-            async with asyncio.timeout(self._remaining) as limit:
-                return await piece()
-        except TimeoutError as error:
-            if limit.expired():
-                raise self._late() from error.__cause__
-            raise
 
     def _late(self) -> TimeoutError:
         return TimeoutError(f"the step took longer than its timeout of {self._seconds:g} s")
