@@ -187,7 +187,8 @@ KEEP = {"kind": "filter", "when": "$method == 'GET'"}
         ({"a": KEEP, "b": mapper("$query"), "c": mapper("$")}, None, {"method", "query"}),
         ({"a": KEEP}, None, None),
         ({"a": KEEP, "b": mapper("$")}, None, None),
-        ({"a": mapper("$query"), "b": inline(lambda document: document)}, None, None),
+        ({"a": mapper("$query"), "b": inline(lambda document: document)}, None, {"query"}),
+        ({"a": mapper("$tier"), "b": inline(lambda document: document)}, None, None),
         ({"a": mapper("$query"), "b": mapper("$")}, [connect("a", error="b", keep_original=True)], None),
         (
             {"a": KEEP, "b": mapper("$uri"), "c": mapper("$a")},
@@ -211,7 +212,7 @@ async def test_functions_get_only_the_fields_they_read_unless_an_expression_sees
 
     assert Pipeline([region, mapper("$")]).first_output({}, False, print).reads == {"query"}
     assert Pipeline([python(same, input="$content.id")]).first_output({}, False, print).reads == {"content"}
-    assert Pipeline([KEEP, region]).first_output({}, False, print).reads is None
+    assert Pipeline([{**KEEP, "when": "$tier == 'gold'"}, region]).first_output({}, False, print).reads is None
     pipeline = Pipeline({"start": same, "a": add, "b": add, "c": same}, [connect("start", success=["a", "b", "c"])])
     assert await pipeline.run({"content": [], "more": 0}) == [[1], [1], {"content": [], "more": 0}]
 

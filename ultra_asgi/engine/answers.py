@@ -24,6 +24,10 @@ from ultra_asgi.steps.callables import Mode
 
 OnDropped = Callable[[int], None]
 
+_STANDARD_FIELDS = frozenset({"method", "uri", "path_info", "query", "content"})
+"""Every request has these, except that one with no body has no `content`."""
+_TELL_OF_NO_BODY = frozenset({"task_name", "transfer-encoding"})
+
 _unfinished: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
 
 
@@ -37,8 +41,19 @@ def first_output(program: Program, params: Params, reply_early: bool, on_dropped
         call = _with_params(first.give_response, graph, params, mode)
     reruns = mode == "inline" and graph.is_pure
     reads = fields_read(graph, program.entry, reruns)
+    handles_failures = reply_early or graph.handles_failures
+    if reads is None and (reads := _standard_fields_read(program)) is not None:
+        handles_failures = True  # Any kind of step may be among these, and may log what it reads.
     lingers = first.may_outlive or _uses_threads(graph)
-    return Handler(call, mode, program.takes_context, lingers, reads, reruns, reply_early or graph.handles_failures)
+    return Handler(call, mode, program.takes_context, lingers, reads, reruns, handles_failures)
+
+
+def _standard_fields_read(program: Program) -> frozenset[str] | None:
+    """Give the fields that a run reads, if no error of an expression could have to list the request's others."""
+    named = fields_read(program.graph, program.entry, can_rerun=True)
+    if named is None or not named <= _STANDARD_FIELDS:
+        return None
+    return named | _TELL_OF_NO_BODY if "content" in named else named
 
 
 def no_output(program: Program, params: Params, error_routes: bool) -> Handler:

@@ -108,6 +108,7 @@ class Http(Step):
             writes=method not in ("GET", "HEAD"),
             mutates=False,
             shares="nothing",
+            reads=self._reads(template),
             span_kind="CLIENT",
             may_repeat=lambda outgoing: outgoing.request.may_repeat,
         )
@@ -127,6 +128,16 @@ class Http(Step):
             pages = stepper.pages(self.paging.items, self.paging.next, self.paging.max_pages)
             return calling(replace(send, call=sender.page), replace(whole, call=pages, shape="batches"))
         return calling(send, whole)
+
+    def _reads(self, template: UrlTemplate) -> frozenset[str] | None:
+        if self.into or self.upload:  # The output holds all of the input, or the input is no document.
+            return None
+        fields: set[str] = set()
+        for expression in filter(None, (*template.expressions, self.query, self.headers, self.body)):
+            if expression.reads is None:
+                return None
+            fields |= expression.reads
+        return frozenset(fields)
 
     def _client(self, account: HttpAccount, setup: Setup) -> "Client":
         from ultra_asgi.connectors.http.client import Client

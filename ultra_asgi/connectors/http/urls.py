@@ -38,6 +38,7 @@ class UrlTemplate:
     def __init__(self, parts: Sequence[str | Expression], base: str, has_hosts: bool = False) -> None:
         self._base = base
         self._parts = parts
+        self.expressions = [part for part in parts if not isinstance(part, str)]
         self.is_chosen_by_document = len(self._parts) == 1 and has_hosts and _reads_document(self._parts[0])
         start = parts[0] if parts else ""
         self._is_host_fixed = isinstance(start, str) and bool(_PAST_HOST.match(self._absolute(start, is_whole=False)))
