@@ -12,6 +12,7 @@ from tests.steps.support import failure, load, mistakes, run
 from tests.steps.upstream import DROP, HANG, Upstream, chunked, in_turn
 from tests.support import free_port
 from ultra_asgi import Binary, Pipeline, Preview, UltraTask, connect
+from ultra_asgi.engine.answers import first_output
 from ultra_asgi.testing import async_client, stand_in
 
 KEY = {"Idempotency-Key": "$id"}
@@ -210,3 +211,47 @@ async def test_a_stand_in_replaces_the_call(upstream):
     uploading = stand_in(http(upstream, upload=True), call={"status": 201})
     assert await run(uploading, Binary({}, b"a")) == [{"status": 201}]
     assert not upstream.seen
+
+
+def nested(upstream, first, **policies):
+    """A `pipeline` step that calls /first with these settings, and then GETs /second."""
+    steps = {"first": {"kind": "http", "url": f"{upstream.url}/first", **first}}
+    steps["second"] = {"kind": "http", "url": f"{upstream.url}/second"}
+    return load({"both": {"steps": steps, **policies}})
+
+
+@pytest.mark.parametrize(
+    ("first", "reply", "calls"),
+    [
+        ({"method": "POST"}, status(200), 2),
+        ({"method": "POST", "fallback": {}}, status(500), 2),
+        ({"method": "POST", "headers": KEY}, status(200), 6),
+        ({"method": "PUT"}, status(200), 6),
+        ({"method": "POST"}, status(429), 3),
+    ],
+)
+async def test_a_retry_of_nested_steps_repeats_no_post_that_took_effect(upstream, first, reply, calls):
+    upstream.answer = lambda seen: reply if seen.target == "/first" else status(503)
+    await failure(nested(upstream, first, retry=2), {"id": 7})
+    assert len(upstream.seen) == calls
+
+
+@pytest.mark.parametrize(("inner", "outer"), [({"timeout": 0.5}, {}), ({}, {"timeout": 0.5})])
+async def test_a_retry_of_nested_steps_repeats_no_post_that_timed_out(upstream, inner, outer):
+    upstream.answer = lambda seen: HANG
+    assert isinstance(await failure(nested(upstream, {"method": "POST", **inner}, retry=2, **outer)), TimeoutError)
+    assert len(upstream.seen) == 1
+
+
+async def test_a_task_builds_only_the_standard_fields_that_a_call_reads(upstream, caplog):
+    async def post(url, **request):
+        async with async_client(http(upstream, url)) as client:
+            return (await client.post("/?q=a", headers={"x-tier": "gold"}, **request)).status_code
+
+    upstream.answer = lambda seen: status(200)
+    assert first_output(http(upstream, "/${$query.q}")._program, {}, False, print).reads == {"query"}
+    assert await post("/${$query.q}/${$content.id}", json={"id": 7}) == 200
+    assert [seen.target for seen in upstream.seen] == ["/a/7"]
+    assert await post("/${$content.id}") == 400
+    assert await post("/${$tier}") == 500
+    assert 'did you mean "x-tier"' in caplog.text

@@ -20,6 +20,7 @@ from ultra_asgi.expressions import Expression, Path, syntax, truthy, type_name
 from ultra_asgi.http.query import parse_query
 from ultra_asgi.observe.hooks import recording_span
 from ultra_asgi.redaction import CREDENTIALS, Secrets, without_credentials
+from ultra_asgi.steps.contract.nesting import enclosing_work
 from ultra_asgi.steps.contract.outgoing import Outgoing, Send
 
 if TYPE_CHECKING:
@@ -93,7 +94,10 @@ class Sender:
 
     def _fetch(self, call: Call) -> Awaitable[Reply]:
         span = recording_span()
-        return self._client.fetch(call) if span is None else self._fetch_described(call, span)
+        fetching = self._client.fetch(call) if span is None else self._fetch_described(call, span)
+        if enclosing_work.get() and not call.may_repeat:
+            return _counted_as_unrepeatable(fetching)
+        return fetching
 
     async def _fetch_described(self, call: Call, span: "Span") -> Reply:
         describe_call(span, call, self._secrets)
@@ -114,6 +118,19 @@ class Sender:
             output["reason"] = response.reason.decode("ascii", "ignore")
             output["version"] = f"HTTP/{response.version}"
         return output
+
+
+async def _counted_as_unrepeatable(fetching: Awaitable[Reply]) -> Reply:
+    """Tell each `retry` around this step of a call, unless that is known to have had no effect."""
+    for work in enclosing_work.get():
+        work.unrepeatable_calls += 1
+    try:
+        return await fetching
+    except CallError as error:
+        if error.may_repeat:
+            for work in enclosing_work.get():
+                work.unrepeatable_calls -= 1
+        raise
 
 
 class Stepper:

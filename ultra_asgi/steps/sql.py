@@ -1,6 +1,5 @@
 """The `sql` kind. A database's libraries are imported only when such a step is built."""
 
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,6 @@ from ultra_asgi.connectors.sql.driver import Driver, Statement
 from ultra_asgi.connectors.sql.pool import left_during_commit
 from ultra_asgi.connectors.sql.query import Query, Request
 from ultra_asgi.connectors.sql.spans import Attributes, attributes_of, described
-from ultra_asgi.connectors.sql.transactions import open_transactions
 from ultra_asgi.connectors.sql.values import TypeName, json_schema, parameter_converter
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError, suggest
@@ -170,8 +168,6 @@ def was_not_committed(given: object) -> bool:
 
 
 def _call_key(fixed: bytes, call: Outgoing) -> bytes:
-    if open_transactions.get():  # What it sees may never be committed, so it is nobody else's.
-        return os.urandom(32)
     return fixed + repr(call.request).encode()
 
 

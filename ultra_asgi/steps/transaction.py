@@ -16,6 +16,7 @@ from ultra_asgi.connectors.sql.rows import SpooledRows
 from ultra_asgi.connectors.sql.transactions import AccountKey, open_transactions
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.steps.contract import Action, Setup, Step, Wrapper, step, wrap
+from ultra_asgi.steps.contract.nesting import in_transaction
 from ultra_asgi.steps.contract.wrapping import Attempt
 from ultra_asgi.steps.sql import was_not_committed
 
@@ -89,6 +90,7 @@ class _Atomic(Wrapper):
         around = open_transactions.get()
         transaction = transactions.Transaction(self._pools, self._writes, around.get(self._key))
         open_transactions.set({**around, self._key: transaction})
+        in_transaction.set(True)
         try:
             result = await attempt(document)
             # A stand-in for a nested step can turn a stream into one output, so the result is what tells.
@@ -101,6 +103,7 @@ class _Atomic(Wrapper):
         finally:
             transaction.close()
             open_transactions.set(around)
+            in_transaction.set(bool(around))
 
 
 async def _finished(output: Document) -> Document:

@@ -97,8 +97,9 @@ async def test_another_account_is_outside_it(db):
     assert await db.ids() == [1, 2, 4]
 
 
-async def test_a_cache_inside_it_shares_nothing(db):
-    count = sql("SELECT count(*) AS n FROM items", output="row", cache={"ttl": 60})
+@pytest.mark.parametrize("key", [{}, {"key": "1"}])
+async def test_a_cache_inside_it_shares_nothing(db, key):
+    count = sql("SELECT count(*) AS n FROM items", output="row", cache={"ttl": 60, **key})
     pipeline = db.load(transaction(sql("INSERT INTO items VALUES (:id, 'x')"), count))
     assert [await pipeline.run({"id": 3}), await run(pipeline, {"id": 4})] == [[{"n": 3}], [{"n": 4}]]
 

@@ -7,7 +7,7 @@ import pytest
 from tests.brokers import BROKERS
 from tests.engine.helpers import COLLECT, broken, failure, forever, mistakes, python
 from tests.steps.policies.support import Service, calls
-from ultra_asgi import DefinitionError, Pipeline
+from ultra_asgi import DefinitionError, Pipeline, inline
 from ultra_asgi.steps.policies import cache
 from ultra_asgi.testing import stand_in
 
@@ -103,3 +103,24 @@ async def test_a_store_is_shared_and_its_outage_fails_nothing(name, tmp_path, ca
     assert sum("goes on without the store" in each for each in caplog.messages) == 1
     await one.aclose()
     await other.aclose()
+
+
+async def test_a_nested_fallback_is_not_kept():
+    answers = ["later", "up"]
+    inner = {"call": inline(lambda document: answers.pop() if document["is_up"] else 1 / 0), "fallback": "spare"}
+    pipeline = Pipeline({"a": {"steps": {"inner": inner}, "cache": {**MINUTE, "key": "1"}}})
+    assert [await pipeline.run({"is_up": each}) for each in (False, True, True)] == [["spare"], ["up"], ["up"]]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"kind": "filter", "when": "$id > 0"},
+        {"kind": "mapper", "map": {"$twice": "$id * 2"}, "pass_through": True},
+        {"steps": {"get": {"kind": "http", "url": "http://127.0.0.1:1/${$id}", "into": "$got"}}},
+    ],
+)
+def test_a_key_must_cover_an_input_that_the_output_holds(step):
+    with pytest.raises(DefinitionError, match="one caller would get another's"):
+        Pipeline({"a": {**step, "cache": {**MINUTE, "key": "$id"}}})
+    Pipeline({"a": {**step, "cache": {**MINUTE, "key": "$"}}})

@@ -147,3 +147,25 @@ async def test_each_policy_shows_in_the_metrics():
     assert counted.pop("rate_waits") >= 1
     expected = {"cache_hits": 1, "cache_misses": 2, "step_retries": 1, "breaker_openings": 1, "breaker_refusals": 2}
     assert counted == expected | {"step_errors": 3}
+
+
+async def test_calls_that_waited_for_a_place_still_keep_to_the_rate(monkeypatch):
+    async def service(id):
+        began.append(clock[0])
+        if id == 0:
+            await recovered.wait()
+
+    async def sleep(seconds):
+        clock[0] += seconds
+
+    began, clock, recovered, next_turn = [], [0], asyncio.Event(), asyncio.sleep
+    monkeypatch.setattr(limits, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    pipeline = calls(service, rate={"count": 1, "per": 10}, concurrency=1)
+    runs = asyncio.gather(*(pipeline.run({"id": id}) for id in range(4)))
+    while not began:
+        await next_turn(0)
+    clock[0] = 100
+    recovered.set()
+    await runs
+    assert began == [0, 100, 110, 120]

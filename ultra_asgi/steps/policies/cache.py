@@ -27,6 +27,7 @@ from ultra_asgi.jsonio import encode
 from ultra_asgi.observe.hooks import count_event
 from ultra_asgi.settings.conversion import Settings
 from ultra_asgi.steps.contract import Action, Failed, Setup, Wrapper, policy, wrap
+from ultra_asgi.steps.contract.nesting import NestedWork, in_transaction
 from ultra_asgi.steps.contract.outgoing import Outgoing
 from ultra_asgi.steps.contract.policy import Apply, label
 from ultra_asgi.steps.contract.wrapping import Attempt, Batches, only
@@ -80,6 +81,11 @@ def _why_not(action: Action, settings: Cache) -> str | None:
         return "only a step that takes one document and gives documents can be cached; remove `cache`"
     if settings.key is None and action.call_key is None:
         return "say what makes two calls of this step equal, as in `key: $id`"
+    if settings.key and settings.key.reads is not None and action.meaning == "input" and not action.is_router:
+        return (
+            "this step's output holds its whole input, so one caller would get another's; "
+            "write `key: $`, or move `cache` to the step that makes the call"
+        )
     return None
 
 
@@ -172,6 +178,8 @@ class _Caching(Wrapper):
         self._params = params
 
     async def start(self, attempt: Attempt, document: Document) -> Any:
+        if in_transaction.get():
+            return await attempt(document)
         results = self._results
         key = sha256(self._key_of(document, self._params)).digest()  # A request may be large, and hold secrets.
         while (entry := results.get(key)) is None:
@@ -204,11 +212,14 @@ class _Caching(Wrapper):
             results.put(key, entry)
             return self._given(entry)
         count_event("cache_misses")
-        result = await attempt(document)
-        if self._is_stream:
-            result = await _read_whole(result)
+        with NestedWork() as nested:
+            result = await attempt(document)
+            if self._is_stream:
+                result = await _read_whole(result)
         if type(result) is Binary or (self._is_stream and type(result) is not list):  # It can be read only once.
             return result
+        if nested.has_used_fallback:  # It stands for a failure, which must not outlast its cause.
+            return only(result) if self._is_stream else result
         entry = _Entry(time.time() + results.ttl, copy_data(result))  # The result may hold parts of this run's input.
         results.put(key, entry)
         if store:

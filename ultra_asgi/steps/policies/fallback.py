@@ -13,6 +13,7 @@ from ultra_asgi.document.copies import copy
 from ultra_asgi.errors import describe_error, is_refusal
 from ultra_asgi.observe.hooks import on_fallback
 from ultra_asgi.steps.contract import Action, Setup, Wrapper, policy, wrap
+from ultra_asgi.steps.contract.nesting import enclosing_work
 from ultra_asgi.steps.contract.policy import Apply, label
 
 FALLBACK_LOG_SECONDS = 10.0
@@ -24,7 +25,7 @@ def fallback(value: Annotated[Any, Meta(description="A value that stands in for 
     standing_in = _Fallback([] if value is None else [value], setup)
 
     def apply(action: Action) -> Action:
-        covered = wrap(action, lambda: standing_in, waits=action.mode == "thread")
+        covered = wrap(action, lambda: standing_in, waits=action.mode == "thread", only_rescues=True)
         return replace(covered, covers=tuple(standing_in.outputs))
 
     return apply
@@ -43,6 +44,8 @@ class _Fallback(Wrapper):
             return None
         if (observer := on_fallback.get()) is not None:
             observer(error)
+        for work in enclosing_work.get():
+            work.has_used_fallback = True
         self._log(error)
         return list(map(copy, self.outputs))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from ultra_asgi.errors import CallError, is_refusal, root_cause
 from ultra_asgi.observe.hooks import count_event
 from ultra_asgi.settings.conversion import Settings
 from ultra_asgi.steps.contract import Action, Setup, Wrapper, policy, wrap
+from ultra_asgi.steps.contract.nesting import NestedWork
 from ultra_asgi.steps.contract.policy import Apply
 from ultra_asgi.steps.contract.wrapping import Attempt
 
@@ -48,13 +50,15 @@ def retry(
     def apply(action: Action) -> Action:
         if action.is_gatherer:  # What it has taken in is gone, so there is nothing to try again.
             return action
-        return wrap(action, partial(_Retrying, settings, action), second="context")
+        retrying = _RetryingSteps if action.with_child and action.has_effects else _Retrying
+        return wrap(action, partial(retrying, settings, action, copier(action.reads)), second="context")
 
     return apply
 
 
 class _Retrying(Wrapper):
-    def __init__(self, settings: Retry, action: Action, context: Context) -> None:
+    def __init__(self, settings: Retry, action: Action, copy: Callable[[Document], Document], context: Context) -> None:
+        self._copy = copy
         self._settings = settings
         self._action = action
         self._context = context
@@ -66,7 +70,7 @@ class _Retrying(Wrapper):
             threads: list[Leftover] = []
             outer = leftovers.set(threads)
             try:
-                return await attempt(copier(self._action.reads)(document) if is_used_up else document)
+                return await attempt(self._copy(document) if is_used_up else document)
             except Exception as error:
                 if (pause := self._pause(error, document, delay)) is None:
                     raise
@@ -102,3 +106,14 @@ class _Retrying(Wrapper):
         if error.upstream_status is None or self._settings.statuses is None:
             return error.is_transient
         return error.upstream_status in self._settings.statuses
+
+
+class _RetryingSteps(_Retrying):
+    """Another attempt runs all of the nested steps again, so it must be safe for each call that they have made."""
+
+    async def start(self, attempt: Attempt, document: Document) -> Any:
+        with NestedWork() as self._nested:
+            return await super().start(attempt, document)
+
+    def _pause(self, error: Exception, document: Document, delay: float) -> float | None:
+        return None if self._nested.unrepeatable_calls else super()._pause(error, document, delay)
