@@ -38,6 +38,7 @@ def command(
     env_file: EnvFile = None,
     log_format: LogFormat = Format.TEXT,
     drain: Annotated[bool, typer.Option("--drain", help="Stop a headless pipeline once nothing is left.")] = False,
+    now: Annotated[bool, typer.Option("--now", help="Fire a schedule once, at once, and stop.")] = False,
     metrics_port: MetricsPort = None,
     show_traceback: Annotated[bool, typer.Option("--traceback", help="Show a failure's traceback.")] = False,
 ) -> None:
@@ -51,7 +52,10 @@ def command(
             from ultra_asgi.messaging.process import run_service
 
             serve_metrics(metrics_port)
-            return run_service(run_until_stopped(pipeline, drain))
+            work = run_service(run_until_stopped(pipeline, drain, now))
+            raise typer.Exit(1 if now and work.has_failed else 0)
+        if now:
+            raise typer.BadParameter("only for a pipeline that begins with `schedule`", param_hint="--now")
         if drain or metrics_port:
             option = "--drain" if drain else "--metrics-port"
             raise typer.BadParameter(

@@ -5,57 +5,79 @@ No two runs share an asyncio task or context variables, since a user's code may 
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from contextvars import copy_context
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from sys import modules
 from typing import Any, Protocol, Self
 
 from ultra_asgi._runtime.threads import Leftover, leftovers
-from ultra_asgi.document import Context, Document
-from ultra_asgi.engine.servable import Handler
-from ultra_asgi.errors import DefinitionError, describe_error
+from ultra_asgi.connectors.brokers.batching import Batcher
+from ultra_asgi.document import Binary, Context, Document
+from ultra_asgi.engine.model import Graph
+from ultra_asgi.engine.program import Program
+from ultra_asgi.engine.runtime.run import Failure, Run
+from ultra_asgi.errors import DefinitionError, describe_error, is_refusal
 from ultra_asgi.messaging.process import on_stop_signals
 from ultra_asgi.observe import counts
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
 from ultra_asgi.redaction import CREDENTIALS, Secrets, current_request, is_secret_field, serving
-from ultra_asgi.steps.contract.trigger import Runner, Trigger
+from ultra_asgi.serving.readiness import PROBE_SECONDS, Probe
+from ultra_asgi.steps.contract.trigger import IsFinal, Runner, Trigger
+
+Headers = Mapping[str, Any]
 
 
 class Headless(Protocol):
     """What this module needs of a pipeline."""
 
     name: str
+    graph: Graph
     params: Mapping[str, Any]
     secrets: Secrets
     is_pure: bool
     triggers: dict[str, Trigger]
 
-    def message_handler(self, step: str, /, error_routes: bool) -> Handler: ...
-
     def observed(self, count: Callable[[str, str], None] | None, traced: bool) -> Self: ...
+
+    def probes(self) -> Sequence[tuple[str, Probe]]: ...
 
     async def open(self) -> None: ...
 
     async def aclose(self) -> None: ...
 
 
+class _RunForEffects(Run):
+    """Drops its outputs, except for bodies: the steps behind one work only as it is read."""
+
+    bodies: tuple[Binary, ...] = ()
+
+    def emit(self, number: int, output: Document) -> None:
+        if type(output) is Binary:
+            self.bodies += (output,)
+            self.release_pipes()
+
+
 class _Runner(Runner):
-    def __init__(self, pipeline: Headless, step: str, drain: bool) -> None:
+    def __init__(self, pipeline: Headless, step: str, drain: bool, now: bool) -> None:
         self.step = step
         self.params = pipeline.params
         self.secrets = pipeline.secrets
         self.is_pure = pipeline.is_pure
         self.drain = drain
+        self.now = now
         self.stopping = asyncio.Event()
+        self.span_name = pipeline.name
+        self.span_kind = "CONSUMER"
         self.span_attributes = {}
         self.in_flight = 0
+        self.has_failed = False
         self._pipeline = pipeline
         self._variables = copy_context()
         self._tally = counts.tally_for(pipeline.name, self)
-        self._plain = self._handlers(pipeline)
-        self._traced: list[Handler] = []
+        self._plain = Program(pipeline.graph, step)
+        self._probing = Batcher(self._probe)
         self.listener = pipeline.triggers[step](self)
         counts.count_when_asked(self)
 
@@ -64,7 +86,7 @@ class _Runner(Runner):
         return self.listener.queued
 
     def start_counting(self) -> None:
-        self._plain = self._handlers(self._pipeline.observed(self._tally.add, False))
+        self._plain = Program(self._pipeline.observed(self._tally.add, False).graph, self.step)
 
     def count(self, metric: str, *labels: str, count: int = 1) -> None:
         self._tally.add(metric, *labels, count=count)
@@ -82,6 +104,7 @@ class _Runner(Runner):
         if isinstance(error, asyncio.CancelledError) and _is_cancelling():
             raise error
         if error is not None:
+            self.has_failed = True
             with serving(fields):
                 self.secrets.log(logging.ERROR, f"trigger {self.step}: a run failed: {describe_error(error)}", error)
         return error
@@ -90,27 +113,26 @@ class _Runner(Runner):
         self,
         document: Document,
         id: str | None = None,
-        headers: Mapping[str, Any] | None = None,
+        headers: Headers | None = None,
         body: bytes | None = None,
         number: int = 1,
-        is_last: bool = True,
+        is_last: bool | IsFinal = True,
+        batch: Sequence[Headers] | None = None,
     ) -> BaseException | None:
         threads: list[Leftover] = []
         leftovers.set(threads)
         request = current_request.set(dict(headers)) if headers and _has_credentials(*headers) else None
-        handler, failure = self._plain[is_last], None
+        failure = None
         self.in_flight += 1
         try:
             if TRACE_API in modules and tracer_provider():
-                await self._run_traced(document, Context(self.params, None, None, body, id, number), headers, is_last)
+                context = Context(self.params, None, None, body, id, number)
+                await self._run_traced(document, context, headers or {}, is_last, batch)
+            elif self._plain.takes_context:
+                await self._execute(self._plain, document, Context(self.params, None, None, body, id, number), is_last)
             else:
-                if handler.takes_context:
-                    result = handler.call(document, Context(self.params, None, None, body, id, number))
-                else:
-                    result = handler.call(document)
-                if handler.mode == "async":
-                    await result
-            self._tally.messages += 1
+                await self._execute(self._plain, document, None, is_last)
+            self._tally.messages += len(batch) if batch else 1
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:  # Not even a step's `sys.exit()` ends the trigger.
@@ -125,22 +147,71 @@ class _Runner(Runner):
             await asyncio.wait([asyncio.wrap_future(each) for each in threads])
         return failure
 
-    async def _run_traced(
-        self, document: Document, context: Context, headers: Mapping[str, Any] | None, is_last: bool
+    async def _execute(
+        self, program: Program, document: Document, context: Context | None, is_last: bool | IsFinal
     ) -> None:
-        from ultra_asgi.observe.spans import run_span  # OpenTelemetry is optional.
+        graph = program.graph
+        run = _RunForEffects(graph.start(self.params, context) if graph.run_params else self.params, context)
+        try:
+            if (waiting := program.main.call(document, run)) is not None:
+                await waiting
+        except Failure as caught:
+            failure = caught
+        else:
+            for body in run.bodies:
+                if not program.is_inline:
+                    async for _ in body:
+                        pass
+            return
+        is_final = await is_last(failure.error) if callable(is_last) else is_last or is_refusal(failure.error)
+        raise await program.recover(failure, run.params, context, error_routes=is_final)
 
-        self._traced = self._traced or self._handlers(self._pipeline.observed(self._tally.add, True))
-        handler = self._traced[is_last]
-        own = {"messaging.message.id": context.request_id, "ultra.attempt": context.attempt}
-        with run_span(self._pipeline.name, "CONSUMER", self.span_attributes | own, self.secrets.hide, headers or {}):
-            result = handler.call(document, context) if handler.takes_context else handler.call(document)
-            if handler.mode == "async":
-                await result
+    @cached_property
+    def _traced(self) -> Program:
+        return Program(self._pipeline.observed(self._tally.add, True).graph, self.step)
 
-    def _handlers(self, pipeline: Headless) -> list[Handler]:
-        """Give the handler of an earlier attempt, and that of the last."""
-        return [pipeline.message_handler(self.step, error_routes=is_last) for is_last in (False, True)]
+    async def _run_traced(
+        self,
+        document: Document,
+        context: Context,
+        headers: Headers,
+        is_last: bool | IsFinal,
+        batch: Sequence[Headers] | None,
+    ) -> None:
+        from opentelemetry import trace  # It is optional.
+
+        from ultra_asgi.observe.spans import run_span
+
+        attributes = self.span_attributes | {"ultra.task": self._pipeline.name, "ultra.attempt": context.attempt}
+        if batch is not None:
+            attributes["messaging.batch.message_count"] = len(batch)
+        elif self.span_kind == "CONSUMER":
+            attributes["messaging.message.id"] = context.request_id
+        with run_span(self.span_name, self.span_kind, attributes, self.secrets.hide, headers):
+            for each in batch or [headers]:
+                _link_to_sender(trace.get_current_span(), each)
+            await self._execute(self._traced, document, context, is_last)
+
+    async def is_cut_off(self) -> bool:
+        # Callers share a round of probes, but never one that began before they asked.
+        return bool(await self._probing.submit(None))
+
+    async def _probe(self, callers: list[None]) -> list[bool]:
+        answers: list[Awaitable[object]] = [
+            asyncio.wait_for(probe(), PROBE_SECONDS) for _, probe in self._pipeline.probes()
+        ]
+        outcomes = await asyncio.gather(*answers, return_exceptions=True)
+        return [any(isinstance(each, BaseException) for each in outcomes)] * len(callers)
+
+
+def _link_to_sender(span: Any, headers: Headers) -> None:
+    """Link a run's span to the one in which a message was sent, as the conventions for messaging ask."""
+    from opentelemetry import context, propagate, trace
+
+    texts = {name: value for name, value in headers.items() if type(value) is str}
+    sender = trace.get_current_span(propagate.extract(texts, context.Context())).get_span_context()
+    if sender.is_valid:
+        span.add_link(sender, {"messaging.message.id": texts["message_id"]} if "message_id" in texts else None)
 
 
 @lru_cache(maxsize=64)
@@ -156,14 +227,21 @@ def _is_cancelling() -> bool:
 class Running:
     """A pipeline's triggers at work. `consumers` has the listener of each, in the order of the steps."""
 
-    def __init__(self, pipeline: Headless, drain: bool = False) -> None:
+    def __init__(self, pipeline: Headless, drain: bool = False, now: bool = False) -> None:
         if not pipeline.triggers:
             raise DefinitionError(f'the pipeline "{pipeline.name}" has no `consume` step or other trigger to run')
         self._pipeline = pipeline
-        self._drain = drain
-        self._runners = [_Runner(pipeline, step, drain) for step in pipeline.triggers]
+        self._drain = drain or now
+        self._runners = [_Runner(pipeline, step, self._drain, now) for step in pipeline.triggers]
         self._tasks: list[asyncio.Task[None]] = []
         self.consumers: list[Any] = [each.listener for each in self._runners]
+        if now and not any(each.can_fire_now for each in self.consumers):
+            raise DefinitionError(f'the pipeline "{pipeline.name}" has no `schedule` step to fire now')
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a run has failed that its trigger does not try again."""
+        return any(each.has_failed for each in self._runners)
 
     @asynccontextmanager
     async def started(self) -> AsyncIterator[Self]:
@@ -216,14 +294,14 @@ class Running:
 
 
 @asynccontextmanager
-async def running(pipeline: Headless, drain: bool = False) -> AsyncIterator[Running]:
-    async with Running(pipeline, drain).started() as work:
+async def running(pipeline: Headless, drain: bool = False, now: bool = False) -> AsyncIterator[Running]:
+    async with Running(pipeline, drain, now).started() as work:
         yield work
 
 
-async def run_until_stopped(pipeline: Headless, drain: bool) -> None:
+async def run_until_stopped(pipeline: Headless, drain: bool, now: bool) -> Running:
     """Run as this process's job. SIGTERM or SIGINT lets the runs end, and a second one cancels them."""
-    work = Running(pipeline, drain)
+    work = Running(pipeline, drain, now)
 
     def stop() -> None:
         pipeline.secrets.log(logging.INFO, "stopping once the runs that have begun have ended")
@@ -232,3 +310,4 @@ async def run_until_stopped(pipeline: Headless, drain: bool) -> None:
     with on_stop_signals(stop, work.abort):
         async with work.started():
             await work.ended()
+    return work

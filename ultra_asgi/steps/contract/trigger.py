@@ -6,11 +6,14 @@ the trigger is given a `Runner`, and makes a `Listener`, which calls that runner
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
 
 from ultra_asgi.document import Document
 from ultra_asgi.redaction import Secrets
+
+IsFinal = Callable[[BaseException], Awaitable[bool]]
+"""Is given a run's failure, and says whether no other attempt will follow it."""
 
 
 class Runner(Protocol):
@@ -23,9 +26,15 @@ class Runner(Protocol):
     """Whether the pipeline calls no user's code, so that its runs may share a task."""
     drain: bool
     """Whether the trigger should end once nothing is left to do."""
+    now: bool
+    """Whether a trigger that `can_fire_now` should make one run at once, and then end."""
     stopping: asyncio.Event
     """Once it is set, the trigger should start no more runs, and end when those that have begun have ended."""
-    span_attributes: dict[str, str]
+    span_name: str
+    """That of each run's span. It is the pipeline's until the trigger sets another."""
+    span_kind: str
+    """In OpenTelemetry's terms. It is `CONSUMER` until the trigger sets another."""
+    span_attributes: dict[str, str | int]
     """What is added here appears on the span of each run."""
 
     async def run(
@@ -43,12 +52,17 @@ class Runner(Protocol):
         headers: Mapping[str, Any] | None = None,
         body: bytes | None = None,
         number: int = 1,
-        is_last: bool = True,
+        is_last: bool | IsFinal = True,
+        batch: Sequence[Mapping[str, Any]] | None = None,
     ) -> BaseException | None:
         """Like `run`, for a trigger that retries, logs, and calls this from a new task each time.
 
-        Error routes fire only where the attempt `is_last`, or where a step refuses the document.
+        Error routes fire only where the attempt `is_last`, or where a step refuses the document. A function in place
+        of that flag decides alone. Where the document holds several messages, `batch` has the headers of each.
         """
+
+    async def is_cut_off(self) -> bool:
+        """Ask each database and broker that the steps use, and say whether one of them does not answer."""
 
     async def sleep(self, seconds: float) -> bool:
         """Wait for more to do, and say whether to go on. A stop cuts the wait short, and a drain does not wait."""
@@ -59,6 +73,9 @@ class Runner(Protocol):
 
 class Listener(ABC):
     """A trigger at work. Cancelling `listen` must cancel its runs."""
+
+    can_fire_now: ClassVar[bool] = False
+    """Whether it heeds the runner's `now`."""
 
     @property
     def queued(self) -> int:

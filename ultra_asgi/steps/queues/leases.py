@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import aclosing
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -17,6 +18,54 @@ S = TypeVar("S", bound=Connected[Any])
 
 GRACE = 5.0
 """Seconds for which a consumer that is stopping waits for a broker that is away."""
+
+
+Report = Callable[[Exception], None]
+
+
+class OutageLog:
+    """Says that a broker is away, but not more often than every ten seconds."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._quiet_until = 0.0
+
+    def report(self, error: Exception) -> None:
+        if monotonic() > self._quiet_until:
+            self._quiet_until = monotonic() + 10
+            self._warn(f"{error}; trying again")
+
+
+async def keep_trying(call: Callable[[], Awaitable[T]], stopping: asyncio.Event, report: Report) -> T:
+    """Repeat a call to a broker until it succeeds. Once `stopping` is set, give up with a `BrokerError`."""
+    began, pause = monotonic(), 0.1
+    while True:
+        try:
+            return await call()
+        except Exception as error:
+            if stopping.is_set() and monotonic() > began + GRACE:
+                raise BrokerError(str(error)) from None
+            report(error)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, 1)
+
+
+async def keep_renewing(
+    store: S, lease: float, renew: Callable[[S, list[T]], Awaitable[Any]], held: Iterable[T], report: Report
+) -> None:
+    """Renew what is `held` three times in each lease, over a connection of this event loop's own."""
+    period = lease / 3
+    await asyncio.sleep(period)
+    while True:
+        try:
+            async with aclosing(store.for_another_loop()) as own:
+                while True:
+                    if items := list(held):
+                        await renew(own, items)
+                    await asyncio.sleep(period)
+        except Exception as error:
+            report(error)
+            await asyncio.sleep(min(period, 0.5))
 
 
 class LeaseTable:
@@ -38,7 +87,7 @@ class LeaseTable:
         self._acking: asyncio.Task[None] | None = None
         self._runner = runner
         self._progress = progress
-        self._quiet_until = 0.0
+        self.report_outage = OutageLog(partial(self.log, logging.WARNING)).report
 
     async def open(self) -> None:
         if self._keys is not None:
@@ -56,22 +105,8 @@ class LeaseTable:
     def log(self, level: int, text: str, error: BaseException | None = None) -> None:
         self._runner.secrets.log(level, f"queue {self.queue.name}: {text}", error)
 
-    def report_outage(self, error: Exception) -> None:
-        if monotonic() > self._quiet_until:
-            self._quiet_until = monotonic() + 10
-            self.log(logging.WARNING, f"{error}; trying again")
-
-    async def _keep_trying(self, call: Callable[[list[T]], Awaitable[Any]], items: list[T]) -> Any:
-        began, pause = monotonic(), 0.1
-        while True:
-            try:
-                return await call(items)
-            except Exception as error:
-                if self._runner.stopping.is_set() and monotonic() > began + GRACE:
-                    raise BrokerError(str(error)) from None
-                self.report_outage(error)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, 1)
+    def _keep_trying(self, call: Callable[[list[T]], Awaitable[Any]], items: list[T]) -> Awaitable[Any]:
+        return keep_trying(partial(call, items), self._runner.stopping, self.report_outage)
 
     def _batcher(self, call: Callable[[Sequence[T]], Awaitable[Any]]) -> Batcher[T]:
         return Batcher(lambda items: self._keep_trying(call, items))
@@ -115,28 +150,11 @@ class LeaseTable:
 
     async def keep_leases(self) -> None:
         """Safe in another thread: it has its own connections, and copies what is held in one step."""
-        renewals = [self._every_third_lease(self.queue, _renew, self.jobs.values())]
+        lease = self.queue.lease
+        renewals = [keep_renewing(self.queue, lease, _renew, self.jobs.values(), self.report_outage)]
         if self._keys is not None:
-            renewals.append(
-                self._every_third_lease(self._keys, lambda keys, claims: keys.claim(claims), self._held_keys)
-            )
+            renewals.append(keep_renewing(self._keys, lease, _claim_again, self._held_keys, self.report_outage))
         await asyncio.gather(*renewals)
-
-    async def _every_third_lease(
-        self, store: S, renew: Callable[[S, list[T]], Awaitable[Any]], held: Iterable[T]
-    ) -> None:
-        period = self.queue.lease / 3
-        await asyncio.sleep(period)
-        while True:
-            try:
-                async with aclosing(store.for_another_loop()) as own:
-                    while True:
-                        if items := list(held):
-                            await renew(own, items)
-                        await asyncio.sleep(period)
-            except Exception as error:
-                self.report_outage(error)
-                await asyncio.sleep(min(period, 0.5))
 
     async def give_back(self) -> None:
         """Free what has not ended, each with a note, so that the next consumer does not take it for a crash."""
@@ -154,6 +172,10 @@ class LeaseTable:
                 await self._keys.drop(list(self._held_keys))
         except BrokerError as error:
             self.log(logging.WARNING, f"{error}; what was held returns when its lease ends")
+
+
+async def _claim_again(keys: Keys[Any], claims: list[Claim]) -> None:
+    await keys.claim(claims)
 
 
 async def _renew(queue: Queue[Any], jobs: list[Job]) -> None:
