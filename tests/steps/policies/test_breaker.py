@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from tests.engine.helpers import client, forever
+from tests.engine.helpers import client, failure, forever
 from tests.steps.policies.support import Service, calls
+from ultra_asgi import Context, PipelineError
 from ultra_asgi.errors import CallError, HTTPError
 from ultra_asgi.steps.policies import breaker
 
@@ -57,3 +58,13 @@ async def test_a_service_that_hangs_until_the_tasks_timeout_opens_it():
     pipeline = calls(Service(forever), {"in": {"kind": "mapper", "map": {"$id": 1}}}, breaker={"failures": 1})
     http = client(pipeline, timeout=0.05)
     assert [(await http.get("/")).status_code for _ in range(2)] == [504, 503]
+
+
+async def test_a_call_that_the_rate_held_back_is_no_success():
+    service = Service(OSError(), OSError())
+    pipeline = calls(service, breaker={"failures": 2, "reset": 1000}, rate={"count": 1, "per": 0.2})
+    await failure(pipeline, {"id": 1})
+    with pytest.raises(PipelineError):
+        await pipeline.run({"id": 1}, Context(deadline=0))
+    await failure(pipeline, {"id": 1})
+    assert "its breaker is open" in str(await failure(pipeline, {"id": 1}))

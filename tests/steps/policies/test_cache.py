@@ -7,7 +7,7 @@ import pytest
 from tests.brokers import BROKERS
 from tests.engine.helpers import COLLECT, broken, failure, forever, mistakes, python
 from tests.steps.policies.support import Service, calls
-from ultra_asgi import DefinitionError, Pipeline, inline
+from ultra_asgi import Binary, DefinitionError, Pipeline, inline
 from ultra_asgi.steps.policies import cache
 from ultra_asgi.testing import stand_in
 
@@ -124,3 +124,16 @@ def test_a_key_must_cover_an_input_that_the_output_holds(step):
     with pytest.raises(DefinitionError, match="one caller would get another's"):
         Pipeline({"a": {**step, "cache": {**MINUTE, "key": "$id"}}})
     Pipeline({"a": {**step, "cache": {**MINUTE, "key": "$"}}})
+
+
+async def test_callers_do_not_take_turns_where_a_result_cannot_be_kept():
+    async def download(document):
+        began.append(document)
+        await (asyncio.sleep(0) if len(began) == 1 else together.wait())
+        return Binary({}, b"read once")
+
+    began, together = [], asyncio.Barrier(3)
+    pipeline = Pipeline({"a": python(download, cache={**MINUTE, "key": "1"})})
+    async with asyncio.timeout(20):
+        await asyncio.gather(*map(pipeline.run, range(4)))
+    assert len(began) == 4

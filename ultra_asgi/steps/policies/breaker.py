@@ -52,7 +52,7 @@ class _Circuit:
             return False
         if monotonic() < self._next_trial:
             count_event("breaker_refusals")
-            raise CallError(f"its breaker is open, after {self._failures} failures in a row", 503)
+            raise CallError(f"its breaker is open, after {self._failures} failures in a row", 503, was_made=False)
         self._next_trial = monotonic() + self._settings.reset
         return True
 
@@ -89,7 +89,13 @@ class _Guarded(Wrapper):
             (circuit.failed if has_hung else circuit.abandoned)(is_trial)
             raise
         except Exception as error:
-            (circuit.failed if _is_outage(error) else circuit.succeeded)(is_trial)
+            cause = root_cause(error)
+            if isinstance(cause, CallError) and not cause.was_made:
+                circuit.abandoned(is_trial)
+            elif _is_outage(error):
+                circuit.failed(is_trial)
+            else:
+                circuit.succeeded(is_trial)
             raise
         circuit.succeeded(is_trial)
         return result

@@ -14,7 +14,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
@@ -40,6 +40,7 @@ STORE_REST_SECONDS = 5.0
 _FORMAT = b"ultra-cache 1\n"
 
 Params = Mapping[str, Any]
+Ending = Exception | Literal["returned", "cancelled"]
 
 
 class Cache(Settings, forbid_unknown_fields=True):
@@ -149,8 +150,8 @@ class _Results:
     def __init__(self, settings: Cache, store: _SharedStore | None) -> None:
         self.ttl = settings.ttl
         self.store = store
-        self.in_flight: dict[tuple[asyncio.AbstractEventLoop, bytes], asyncio.Future[Exception | None]] = {}
-        """Each is done when its call is over, and then has the call's failure."""
+        self.in_flight: dict[tuple[asyncio.AbstractEventLoop, bytes], asyncio.Future[Ending]] = {}
+        """Each is done when its call is over."""
         self._max_entries = settings.max_entries
         self._entries: OrderedDict[bytes, _Entry] = OrderedDict()
         self._lock = threading.Lock()
@@ -186,24 +187,30 @@ class _Caching(Wrapper):
             flight = (asyncio.get_running_loop(), key)
             if flight not in results.in_flight:
                 return await self._lead(flight, attempt, document)
-            # If that call is cancelled, one of those who wait makes it again.
-            if failure := await asyncio.shield(results.in_flight[flight]):
-                raise failure
+            ending = await asyncio.shield(results.in_flight[flight])
+            if isinstance(ending, Exception):
+                raise ending
+            # If that call was cancelled, one of those who wait makes it again. If its result could not be kept,
+            # they all do, since to take turns would make the last wait for all the others.
+            if ending == "returned" and results.get(key) is None:
+                return await self._fetch(key, attempt, document)
         count_event("cache_hits")
         return self._given(entry)
 
     async def _lead(self, flight: tuple[asyncio.AbstractEventLoop, bytes], attempt: Attempt, document: Document) -> Any:
         loop, key = flight
         over = self._results.in_flight[flight] = loop.create_future()
-        failure = None
+        ending: Ending = "cancelled"
         try:
-            return await self._fetch(key, attempt, document)
+            result = await self._fetch(key, attempt, document)
+            ending = "returned"
+            return result
         except Exception as error:
-            failure = error
+            ending = error
             raise
         finally:
             del self._results.in_flight[flight]
-            over.set_result(failure)
+            over.set_result(ending)
 
     async def _fetch(self, key: bytes, attempt: Attempt, document: Document) -> Any:
         results, store = self._results, self._results.store

@@ -67,7 +67,7 @@ class _Paced(Wrapper):
         if wait != 0:
             count_event("rate_waits")
             if wait is None:
-                raise CallError("its `rate` has no turn left before the task's timeout", 503)
+                raise CallError("its `rate` has no turn left before the task's timeout", 503, was_made=False)
             await asyncio.sleep(wait)
         return await attempt(document)
 
