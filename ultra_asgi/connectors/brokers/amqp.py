@@ -168,6 +168,10 @@ class AmqpQueue(PushedQueue[_Session]):
         await session.declare(self.name)
         return session
 
+    async def ping(self) -> None:
+        async with self.connection() as session:
+            await session.look_up(self.name)
+
     async def take(self, limit: int, wait: float) -> list[Delivery]:
         async with self.connection() as session:
             if session.consuming and monotonic() - session.swept > SWEEP and not session.copies:

@@ -4,9 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context
+from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
-from ultra_asgi.connectors.brokers.contract import TooLarge
+from ultra_asgi.connectors.brokers.contract import PartlyStored, Refused
 
 T = TypeVar("T")
 
@@ -36,15 +37,23 @@ class Batcher(Generic[T]):
                 await self._send_batch(batch)
 
     async def _send_batch(self, batch: list[tuple[T, asyncio.Future[Any]]]) -> None:
+        """Every failure goes to the callers whom it concerns, so the task that sends cannot die of one."""
         try:
             results = await self._send([item for item, _ in batch]) or [None] * len(batch)
-        except Exception as error:
-            for item, answer in batch:
-                if isinstance(error, TooLarge) and len(batch) > 1:
-                    await self._send_batch([(item, answer)])
-                elif not answer.done():
-                    answer.set_exception(error)
-        else:
             for (_, answer), result in zip(batch, results, strict=True):
                 if not answer.done():
                     answer.set_result(result)
+        except Exception as error:
+            if isinstance(error, Refused) and len(batch) > 1:
+                middle = len(batch) // 2
+                await self._send_batch(batch[:middle])
+                await self._send_batch(batch[middle:])
+                return
+            errors = error.errors if isinstance(error, PartlyStored) else ()
+            for (_, answer), own_error in zip(batch, chain(errors, repeat(error)), strict=False):
+                if answer.done():
+                    continue
+                if own_error is None:
+                    answer.set_result(None)
+                else:
+                    answer.set_exception(own_error)

@@ -21,6 +21,8 @@ POLL = 0.05
 """Seconds between two looks at an empty queue, where the broker cannot wait for a message."""
 SWEEP = 0.25
 """Seconds between looks for messages that other consumers have left, where the broker does not offer them."""
+READ_AHEAD_BYTES = 16 << 20
+"""One `take` gives about this many bytes at most, however many messages were asked for."""
 
 
 class BrokerError(UltraError):
@@ -31,8 +33,28 @@ class Unreachable(BrokerError):
     """A broker did not answer, and may do so later."""
 
 
-class TooLarge(BrokerError):
+class Refused(BrokerError):
+    """The broker would not take a message. Nothing of its batch was stored, so each can be tried alone."""
+
+
+class TooLarge(Refused):
     """A message is more than the broker takes. Nothing of its batch was sent."""
+
+
+class PartlyStored(BrokerError):
+    """The broker judged each message of a batch apart. `errors` has, for each, why it was refused, or else `None`."""
+
+    def __init__(self, errors: Sequence[BrokerError | None]) -> None:
+        super().__init__(str(next(filter(None, errors))))
+        self.errors = errors
+
+
+def raise_refusals(errors: Sequence[BrokerError | None]) -> None:
+    """End a `put` in which each message had a result of its own: an error, or `None` if it was stored."""
+    if len(errors) == 1 and errors[0] is not None:
+        raise errors[0]
+    if any(errors):
+        raise PartlyStored(errors)
 
 
 def describe_failure(address: Address, error: BaseException) -> str:
@@ -81,6 +103,10 @@ class Connected(ABC, Generic[C]):
 
     def is_open(self, connection: C) -> bool:
         return True
+
+    async def ping(self) -> None:
+        """Raise a `BrokerError` while the broker is away. Where there is a server, this takes a round trip to it."""
+        await self.__aenter__()
 
     def for_another_loop(self) -> Self:
         """Give a copy with no connection yet, by which another thread can renew what this one holds."""
@@ -156,6 +182,9 @@ class Keys(Connected[C]):
         self.lease = lease
         self.retention = retention
 
+    async def ping(self) -> None:
+        await self.drop([Claim("0" * 32, "nobody")])  # It holds no key, so nothing changes.
+
     @abstractmethod
     async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
         """Hold each key for `lease`, unless it is finished or another holder's."""
@@ -194,13 +223,16 @@ class Queue(Connected[C], UrlRules):
         self.window = window
         self.holder = os.urandom(8).hex()
 
+    async def ping(self) -> None:
+        await self.count()
+
     def dead_letters(self) -> "Queue[C]":
         """Give the queue that holds this one's dead letters."""
         return type(self)(self.address, f"{self.name}.dead")
 
     @abstractmethod
     async def put(self, messages: Sequence[Message]) -> None:
-        """Return once the broker has confirmed them all."""
+        """Return once the broker has confirmed them all. Raise `PartlyStored` if it stored only some."""
 
     async def put_back(self, messages: Sequence[Message]) -> None:
         """Put messages that were in this queue before, and so must fit."""

@@ -25,6 +25,9 @@ class OnDisk(Connected[ThreadPoolExecutor]):
         borrower._current = self._current and (self._current[0], AsyncExitStack())
         return borrower
 
+    async def ping(self) -> None:
+        await self.__aenter__()  # There is no server to ask.
+
     @abstractmethod
     def open_files(self, closing: ExitStack) -> None:
         """Open, in that thread, what the other methods use."""

@@ -84,6 +84,10 @@ class NatsKeys(Keys[tuple[Client, KeyValue]]):
     def is_open(self, connection: tuple[Client, KeyValue]) -> bool:
         return connection[0].is_connected
 
+    async def ping(self) -> None:
+        async with self.connection() as (client, _):
+            await client.flush()
+
     async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
         async with self.connection() as (_, keys):
             return await asyncio.gather(*[self._hold(keys, each, self.lease) for each in claims])
@@ -189,6 +193,10 @@ class NatsQueue(Queue[_Session]):
 
     def is_open(self, session: _Session) -> bool:
         return session.client.is_connected
+
+    async def ping(self) -> None:
+        async with self.connection() as session:
+            await session.client.flush()
 
     async def put(self, messages: Sequence[Message]) -> None:
         await self._publish(messages, needs_id=True)

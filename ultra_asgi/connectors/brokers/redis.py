@@ -71,6 +71,10 @@ class RedisKeys(Keys[Any]):
         await client.ping()
         return client
 
+    async def ping(self) -> None:
+        async with self.connection() as client:
+            await client.ping()
+
     async def claim(self, claims: Sequence[Claim]) -> list[Verdict]:
         found = await self._run(_CLAIM, claims, _milliseconds(self.lease), *[each.holder for each in claims])
         return [claim.verdict(holder.decode()) for claim, holder in zip(claims, found, strict=True)]
@@ -126,6 +130,10 @@ class RedisQueue(Queue[Any]):
             if not str(error).startswith("BUSYGROUP"):
                 raise
         return client
+
+    async def ping(self) -> None:
+        async with self.connection() as client:
+            await client.ping()
 
     async def put(self, messages: Sequence[Message]) -> None:
         async with self.connection() as client:

@@ -232,6 +232,12 @@ class StompQueue(PushedQueue[_Session]):
         session.answer_census = answer_census
         return session
 
+    async def ping(self) -> None:
+        async with self.connection() as session:
+            transaction = {"transaction": next(session.numbers)}  # STOMP has no ping, but confirms any frame.
+            session.write(stompman.BeginFrame, transaction)
+            await session.ask(stompman.AbortFrame, transaction)
+
     async def length(self) -> int:
         async with self.connection() as session:
             return sum([len(await session.look(name)) for name in (self.name, session.retry_name)])
