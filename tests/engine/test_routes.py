@@ -412,3 +412,9 @@ async def test_the_log_names_the_step_that_dropped_the_document(steps, connectio
 )
 async def test_a_body_that_is_read_and_was_not_sent_is_the_clients_fault(steps, body, status):
     assert (await client(Pipeline(steps)).post("/", json=body)).status_code == status
+
+
+@pytest.mark.parametrize("expression", ["$missing", "$a.missing"])
+async def test_whatever_an_expression_misses_its_error_has_one_type(expression):
+    pipeline = Pipeline({"a": mapper(expression), "b": mapper("$type")}, [connect("a", error="b")])
+    assert (await failure(pipeline, {"a": {}})).outputs == ["ExpressionError"]

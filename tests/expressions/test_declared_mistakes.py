@@ -2,7 +2,7 @@
 
 import pytest
 
-from ultra_asgi.expressions import Expression, ExpressionError, MissingField, Path
+from ultra_asgi.expressions import Expression, ExpressionError, Path
 
 PARAMS = {"n": "5", "count": 2, "word": "abc", "absent": None}
 
@@ -56,11 +56,11 @@ def test_a_missing_root_field_is_declared_with_its_document() -> None:
         Expression("[1].map(n => $content)").evaluate,
         Path("$content.n").get,
     ):
-        with pytest.raises(MissingField) as caught:
+        with pytest.raises(ExpressionError) as caught:
             read(document)
-        assert caught.value.field == "content"
+        assert caught.value.missing_field == "content"
         assert caught.value.document is document
     for read in (Expression("$a.content").evaluate, Path("$a.content").get):
         with pytest.raises(ExpressionError) as inner:
             read(document)
-        assert type(inner.value) is ExpressionError
+        assert inner.value.missing_field is None

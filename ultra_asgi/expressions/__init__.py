@@ -1,7 +1,7 @@
 """The expression language: a subset of JavaScript, compiled to Python. The parser loads with the first expression."""
 
 from ultra_asgi.expressions.expression import Expression
-from ultra_asgi.expressions.limits import ExpressionError, MissingField
+from ultra_asgi.expressions.limits import ExpressionError
 from ultra_asgi.expressions.literals import quote
 from ultra_asgi.expressions.operators import loose_equal
 from ultra_asgi.expressions.paths import Path, path_text
@@ -10,7 +10,6 @@ from ultra_asgi.expressions.values import hash_key, sort_key, tidy, to_number, t
 __all__ = [
     "Expression",
     "ExpressionError",
-    "MissingField",
     "Path",
     "hash_key",
     "loose_equal",

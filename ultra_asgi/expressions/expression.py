@@ -20,7 +20,7 @@ from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.expressions import syntax as s
 from ultra_asgi.expressions.compiler.nodes import emit
 from ultra_asgi.expressions.compiler.writer import BUILTINS, Care, CodeWriter, MemberRead
-from ultra_asgi.expressions.limits import MAX_NESTING, ExpressionError, MissingField
+from ultra_asgi.expressions.limits import MAX_NESTING, ExpressionError
 from ultra_asgi.expressions.paths import explain_missing, extend_text, step_text
 from ultra_asgi.expressions.sums import added_to_numbers
 from ultra_asgi.settings.conversion import Compiled
@@ -170,7 +170,7 @@ class Expression(Compiled):
             cause = next((text for kind, text in _CAUSES.items() if isinstance(error, kind)), fallback)
         message = f"{cause} (in {s.excerpt(written.text)})" if written.text else cause
         if read is not None and read.container == "document" and isinstance(read.key, str):
-            return MissingField(message, read.key, frame.f_locals["document"])
+            return ExpressionError(message, read.key, frame.f_locals["document"])
         return ExpressionError(message)
 
 

@@ -20,15 +20,15 @@ MAX_REPEATS = 10_000
 
 
 class ExpressionError(UltraError):
-    """An expression failed on a document. The message shows paths and field names, never values."""
+    """An expression failed on a document. The message shows paths and field names, never values.
 
+    Where the `document` itself lacks a field, rather than a value inside it, `missing_field` names that. It is no
+    subclass that says so, since error routes test the name of the class, as `$type`.
+    """
 
-class MissingField(ExpressionError):
-    """The `document` itself, rather than a value inside it, has no `field`."""
-
-    def __init__(self, message: str, field: str = "", document: Any = None) -> None:
+    def __init__(self, message: str, missing_field: str | None = None, document: Any = None) -> None:
         super().__init__(message)
-        self.field = field
+        self.missing_field = missing_field
         self.document = document
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ultra_asgi.document import Document
 from ultra_asgi.errors import DefinitionError, suggest
-from ultra_asgi.expressions.limits import MAX_NESTING, ExpressionError, MissingField
+from ultra_asgi.expressions.limits import MAX_NESTING, ExpressionError
 from ultra_asgi.expressions.literals import quote, unescape
 from ultra_asgi.expressions.operators import ABSENT, find
 from ultra_asgi.expressions.syntax import Unreadable, excerpt
@@ -62,7 +62,7 @@ class Path:
             if (found := _child(value, key)) is ABSENT:
                 if default is ABSENT:
                     message = explain_missing(path_text(self.keys[:depth]), step_text(key), value, key)
-                    raise ExpressionError(message) if depth else MissingField(message, str(key), document)
+                    raise ExpressionError(message) if depth else ExpressionError(message, str(key), document)
                 return default
             value = found
         return value

@@ -8,7 +8,7 @@ from typing import Any
 from ultra_asgi.document import Binary, Context, Document, is_request
 from ultra_asgi.engine.runtime.channels import Channel, Pipe
 from ultra_asgi.errors import CallError, HTTPError, PipelineError, describe_error, root_cause
-from ultra_asgi.expressions import MissingField
+from ultra_asgi.expressions import ExpressionError
 from ultra_asgi.redaction import Secrets
 
 TURN_SECONDS = 0.002
@@ -96,7 +96,9 @@ class Failure(Exception):
 
 def _missing_body(error: BaseException) -> HTTPError | None:
     """An expression that finds no `$content` in a request which had no body is the client's fault."""
-    if not (isinstance(error, MissingField) and error.field == "content" and isinstance(error.document, dict)):
+    if not isinstance(error, ExpressionError) or error.missing_field != "content":
+        return None
+    if not isinstance(error.document, dict):
         return None
     request = error.document  # Or a copy of it, from which a step may have dropped the content.
     has_body = request.get("content-length", "0") != "0" or "transfer-encoding" in request
