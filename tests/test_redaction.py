@@ -99,3 +99,14 @@ def test_an_exception_that_cannot_be_cleaned_reaches_no_handler(caplog):
     assert [record.exc_info is None for record in caplog.records] == [True, False]
     assert "refused {'authorization': '***'" in caplog.text
     assert "t0ken" not in caplog.text + str(caplog.records[1].exc_info[1])
+
+
+def test_each_request_in_a_context_has_its_own_credentials_hidden():
+    secrets, text = Secrets(), "first-token second-token"
+    with serving({"authorization": "Bearer first-token"}):
+        assert secrets.hide(text) == "*** second-token"
+        with serving({"authorization": "Bearer second-token"}):
+            assert secrets.hide(text) == "first-token ***"
+        secrets.add("second-token")
+        assert secrets.hide(text) == "*** ***"
+    assert secrets.hide(text) == "first-token ***"
