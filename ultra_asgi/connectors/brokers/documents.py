@@ -1,12 +1,14 @@
 """Between messages and documents. Bodies follow the rules of HTTP bodies."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.contract import Message
 from ultra_asgi.document import Document, is_request
+from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, inflate, take_gzip
 from ultra_asgi.http.content import FORM, is_json, media_type, parse_content
 from ultra_asgi.http.headers import OutputError, header_name
@@ -15,6 +17,9 @@ from ultra_asgi.redaction import CREDENTIALS, to_json
 JSON = "application/json"
 ID_HEADER = "ultra-message-id"
 """Carries a message's id where the broker has no place for one."""
+UNREADABLE_HEADER = "ultra-unreadable"
+"""Says why the broker could not give a message's content, which makes the message a dead letter."""
+ESCAPE_PREFIX = "ultra-original-"
 MAX_ID = 200
 MAX_HEADER = 8192
 _NOT_HEADERS = CREDENTIALS | {"content", "message_id", "attempt", "content-length", "args", "caller"}
@@ -22,6 +27,8 @@ _NOT_HEADERS = CREDENTIALS | {"content", "message_id", "attempt", "content-lengt
 
 def to_document(message: Message, attempt: int, content_type: str | None) -> dict[str, Any]:
     """`content_type` stands in where the message names none. Without it, `content` is the exact bytes."""
+    if UNREADABLE_HEADER in message.headers:
+        raise HTTPError(415, str(message.headers[UNREADABLE_HEADER]))
     body = message.body
     document = header_fields(message) if message.headers else {}
     if content_type is not None and body:
@@ -92,6 +99,23 @@ def text_headers(message: Message) -> dict[str, str]:
     }
     headers[ID_HEADER] = message.id
     return headers
+
+
+def escape_headers(headers: Mapping[str, Any], instructions: re.Pattern[str]) -> dict[str, Any]:
+    """Rename the headers that instruct a broker. It obeyed them once, and must not route, delay or drop a copy."""
+    return {ESCAPE_PREFIX + name if instructions.match(name) else name: value for name, value in headers.items()}
+
+
+def unescape_headers(headers: dict[str, Any]) -> dict[str, Any]:
+    for name in headers:
+        if name.startswith(ESCAPE_PREFIX):
+            return {name.removeprefix(ESCAPE_PREFIX): value for name, value in headers.items()}
+    return headers
+
+
+def as_text(data: bytes | bytearray) -> str:
+    """Decode what another program wrote. A byte that is not UTF-8 is spelled out, so that none is lost."""
+    return data.decode(errors="backslashreplace")
 
 
 def new_id() -> str:

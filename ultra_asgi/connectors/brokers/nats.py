@@ -1,6 +1,7 @@
 """A queue as a subject in a JetStream stream, read by a durable pull consumer, and keys in a key-value bucket."""
 
 import asyncio
+import re
 import time
 from base64 import b64decode
 from collections.abc import AsyncIterator, Sequence
@@ -12,6 +13,7 @@ from weakref import WeakValueDictionary
 from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.contract import (
+    READ_AHEAD_BYTES,
     BrokerError,
     Claim,
     Counts,
@@ -21,9 +23,17 @@ from ultra_asgi.connectors.brokers.contract import (
     Queue,
     TooLarge,
     Verdict,
+    raise_refusals,
 )
-from ultra_asgi.connectors.brokers.documents import ID_HEADER, text_headers
-from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, connect, disconnect, plain_name, replicated
+from ultra_asgi.connectors.brokers.documents import (
+    ESCAPE_PREFIX,
+    ID_HEADER,
+    as_text,
+    escape_headers,
+    text_headers,
+    unescape_headers,
+)
+from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, connect, disconnect, plain_name, provision
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.errors import DefinitionError, needs_extra
 
@@ -31,7 +41,7 @@ with needs_extra("nats"):
     from nats.aio.client import Client
     from nats.aio.msg import Msg
     from nats.js import errors
-    from nats.js.api import AckPolicy, ObjectMeta, ObjectMetaOptions, RetentionPolicy, StorageType
+    from nats.js.api import AckPolicy, DiscardPolicy, ObjectMeta, ObjectMetaOptions, RetentionPolicy, StorageType
     from nats.js.kv import KeyValue
     from nats.js.object_store import ObjectStore
 
@@ -44,6 +54,9 @@ OBJECTS_BUCKET = "ultra-dead-objects"
 OBJECT_HEADER = "ultra-object"
 _KEY_OVERHEAD = 512
 _NAME_IN_USE = 10058
+_TOO_LARGE = (10054, 10097)
+_INSTRUCTIONS = re.compile("nats-", re.IGNORECASE)
+"""Headers that instruct the server. Under its old Nats-Msg-Id, for one, a message would be dropped."""
 
 
 class _Session:
@@ -57,11 +70,17 @@ class _Session:
         self.notes: KeyValue | None = None
         self.arrived: list[Delivery] = []
         self.wanted = 0
+        self.pulls = 0
         self.pulled: asyncio.Future[str] | None = None
+        """Gives nothing when the latest pull has ended well, or else the server's status and its description."""
+        self.limits = {"batch": 1 << 30, "max_bytes": READ_AHEAD_BYTES + client.max_payload}
+        """The most that one pull asks for. The server drops a client for which 64 MiB are waiting."""
 
     async def receive(self, message: Msg) -> None:
         headers = message.headers or {}
+        status = ""
         if message.reply:
+            headers = unescape_headers(headers)
             # The reply subject ends in: deliveries, stream sequence, consumer sequence, time, pending.
             _, deliveries, sequence, _, stamp, _ = message.reply.rsplit(".", 5)
             serial = f"{sequence}-{stamp}"  # A stream that is made again starts its sequence again.
@@ -69,8 +88,12 @@ class _Session:
             self.arrived.append(Delivery(id, headers, message.data, serial, message.reply, deliveries != "1"))
             if len(self.arrived) < self.wanted:
                 return
+        elif message.subject != f"{self.inbox}.{self.pulls}":  # It is about an earlier pull.
+            return
+        elif headers.get("Status") not in ("404", "408"):
+            status = f"{headers.get('Status')} {headers.get('Description')}"
         if self.pulled is not None and not self.pulled.done():
-            self.pulled.set_result("" if message.reply else headers.get("Status", ""))
+            self.pulled.set_result(status)
 
 
 class NatsKeys(Keys[tuple[Client, KeyValue]]):
@@ -182,9 +205,10 @@ class NatsQueue(Queue[_Session]):
             subjects=[self.name],
             retention=RetentionPolicy.WORK_QUEUE,
             storage=StorageType.FILE,
+            discard=DiscardPolicy.NEW,  # If it is ever full, it must refuse new messages and keep the old.
         )
         try:
-            await replicated(self.address, lambda n: add_stream(num_replicas=n))
+            await provision(client, self.address, lambda n, size: add_stream(num_replicas=n, max_bytes=size))
         except errors.APIError as error:
             is_taken = error.err_code == _NAME_IN_USE
             reason = f'"{self.name}" is a stream; name one of its subjects' if is_taken else error.description
@@ -199,30 +223,39 @@ class NatsQueue(Queue[_Session]):
             await session.client.flush()
 
     async def put(self, messages: Sequence[Message]) -> None:
-        await self._publish(messages, needs_id=True)
+        await self._publish(messages, are_copies=False)
 
     async def put_back(self, messages: Sequence[Message]) -> None:
-        await self._publish(messages, needs_id=False)  # Another program's message may have left no room for one.
+        await self._publish(messages, are_copies=True)
 
-    async def _publish(self, messages: Sequence[Message], needs_id: bool) -> None:
+    async def _publish(self, messages: Sequence[Message], are_copies: bool) -> None:
+        refusals: list[BrokerError | None] = [None] * len(messages)
         async with self.connection() as session:
             client = session.client
-            all_headers = [self._fitting_headers(each, client.max_payload, needs_id) for each in messages]
-            subscription = await client.subscribe(inbox := client.new_inbox())
-            for each, headers in zip(messages, all_headers, strict=True):
-                await client.publish(self.name, each.body, inbox, headers or None)
+            all_headers = [self._fitting_headers(each, client.max_payload, are_copies) for each in messages]
+            inbox = client.new_inbox()
+            subscription = await client.subscribe(f"{inbox}.*")
+            for index, (each, headers) in enumerate(zip(messages, all_headers, strict=True)):
+                await client.publish(self.name, each.body, f"{inbox}.{index}", headers or None)
             async with asyncio.timeout(2 * ANSWER_SECONDS):
-                confirmations = [(await subscription.next_msg(None)).data for _ in messages]
+                confirmations = [await subscription.next_msg(None) for _ in messages]
             await subscription.unsubscribe()
-            if not all(confirmations):
-                raise LookupError(f"no stream takes {self.name}")
-            if refusal := next((each for each in confirmations if b'"error":' in each), None):
-                raise BrokerError(f"{self.address}: {jsonio.decode(refusal)['error']['description']}")
+            for confirmation in confirmations:
+                if not confirmation.data:
+                    raise LookupError(f"no stream takes {self.name}")
+                if b'"error":' in confirmation.data:
+                    refusal = jsonio.decode(confirmation.data)["error"]
+                    kind = TooLarge if refusal.get("err_code") in _TOO_LARGE else BrokerError
+                    index = int(confirmation.subject.rpartition(".")[2])
+                    refusals[index] = kind(f"{self.address}: {refusal['description']}")
+        raise_refusals(refusals)
 
-    def _fitting_headers(self, message: Message, limit: int, needs_id: bool) -> dict[str, str]:
-        headers = _headers(message)
-        if not needs_id and _size(message.body, headers) > limit:
-            del headers[ID_HEADER]
+    def _fitting_headers(self, message: Message, limit: int, is_copy: bool) -> dict[str, str]:
+        headers = escape_headers(text_headers(message), _INSTRUCTIONS) if is_copy else _headers(message)
+        if is_copy:  # Another program's message may have left no room for what we add.
+            for name in [ID_HEADER, *(each for each in headers if each.startswith(ESCAPE_PREFIX))]:
+                if _size(message.body, headers) > limit:
+                    del headers[name]
         if (size := _size(message.body, headers)) > limit:
             raise TooLarge(f"a message of {size} bytes with its headers passes the broker's max_payload, {limit}")
         return headers
@@ -257,20 +290,27 @@ class NatsQueue(Queue[_Session]):
             max_deliver=-1,
             max_ack_pending=-1,
         )
-        await session.client.subscribe(session.inbox, cb=session.receive, pending_bytes_limit=0)
+        await session.client.subscribe(f"{session.inbox}.*", cb=session.receive, pending_bytes_limit=0)
         session.consuming = True
 
     async def _pull(self, session: _Session, count: int, terms: dict[str, Any], wait: float) -> None:
-        session.wanted, session.pulled = count, asyncio.get_running_loop().create_future()
+        session.wanted = min(count, session.limits["batch"])
+        session.pulls += 1
+        session.pulled = asyncio.get_running_loop().create_future()
+        request = jsonio.encode({**session.limits, "batch": session.wanted, **terms})
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{session.stream}.{self._consumer}"
-        await session.client.publish(subject, jsonio.encode({"batch": count, **terms}), session.inbox)
+        await session.client.publish(subject, request, f"{session.inbox}.{session.pulls}")
         deadline = time.monotonic() + wait + ANSWER_SECONDS
         while not (await asyncio.wait([session.pulled], timeout=0.25))[0]:
             if session.arrived:
                 return
             if time.monotonic() > deadline or not session.client.is_connected:
                 raise ConnectionError("the server stopped answering")
-        if (status := session.pulled.result()) not in ("", "404", "408") and not session.arrived:
+        status = session.pulled.result()
+        if exceeded := re.fullmatch(r"409 Exceeded MaxRequest(Batch|MaxBytes) of (\d+)", status):
+            session.limits["batch" if exceeded[1] == "Batch" else "max_bytes"] = int(exceeded[2])
+            await self._pull(session, count, terms, wait)
+        elif status and not session.arrived:
             raise ConnectionError(f"the server refused a pull with status {status}")
 
     async def _hand_over(self, session: _Session) -> list[Delivery]:
@@ -328,10 +368,10 @@ class NatsQueue(Queue[_Session]):
                 except errors.NotFoundError:
                     return
             # `found.headers` is read as e-mail is, which garbles whatever is not ASCII.
-            lines = b64decode(found.hdrs or b"").decode(errors="replace").split("\r\n")
+            lines = as_text(b64decode(found.hdrs or b"")).split("\r\n")
             headers = {name: value.strip() for name, colon, value in (each.partition(":") for each in lines) if colon}
             sequence = found.seq or 0
-            yield Message(headers.pop(ID_HEADER, str(sequence)), headers, found.data or b"")
+            yield Message(headers.pop(ID_HEADER, str(sequence)), unescape_headers(headers), found.data or b"")
 
 
 class _DeadLetters(NatsQueue):
@@ -347,7 +387,7 @@ class _DeadLetters(NatsQueue):
         await super().put(messages)
 
     async def take(self, limit: int, wait: float) -> list[Delivery]:
-        # A server drops a client for which 64 MiB are waiting, and each letter may fill `max_payload`.
+        # A letter that was set aside is small in the stream, so a pull's limit in bytes does not count it.
         return [await self._whole(each) for each in await super().take(min(limit, 32), wait)]
 
     async def browse(self) -> AsyncIterator[Message]:
@@ -376,12 +416,12 @@ class _DeadLetters(NatsQueue):
         try:
             return await jetstream.object_store(OBJECTS_BUCKET)
         except errors.BucketNotFoundError:
-            return await replicated(self.address, lambda n: jetstream.create_object_store(OBJECTS_BUCKET, replicas=n))
+            create = partial(jetstream.create_object_store, OBJECTS_BUCKET)
+            return await provision(session.client, self.address, lambda n, size: create(replicas=n, max_bytes=size))
 
 
 def _headers(message: Message) -> dict[str, str]:
-    # Headers that instruct the server stay behind: under its old Nats-Msg-Id, a message would be dropped.
-    return {name: value for name, value in text_headers(message).items() if name[:5].lower() != "nats-"}
+    return {name: value for name, value in text_headers(message).items() if not _INSTRUCTIONS.match(name)}
 
 
 def _size(body: bytes, headers: dict[str, str]) -> int:
@@ -395,7 +435,8 @@ async def _bucket(client: Client, address: Address, name: str, seconds: float) -
     try:
         found = await jetstream.key_value(name)
     except errors.BucketNotFoundError:
-        return await replicated(address, lambda n: jetstream.create_key_value(bucket=name, ttl=seconds, replicas=n))
+        create = partial(jetstream.create_key_value, bucket=name, ttl=seconds)
+        return await provision(client, address, lambda n, size: create(replicas=n, max_bytes=size))
     config = (await found.status()).stream_info.config
     if 0 < (config.max_age or 0) < seconds:
         await jetstream.update_stream(config, max_age=seconds)

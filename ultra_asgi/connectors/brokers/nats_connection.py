@@ -26,6 +26,8 @@ T = TypeVar("T")
 UNANSWERED = (Error, OSError, TimeoutError)
 """What a call raises where the server is away, refuses, or is choosing a leader."""
 NO_JETSTREAM = "JetStream does not answer; start nats-server with -js"
+MAX_STREAM_BYTES = 256 << 20
+_NEEDS_MAX_BYTES = 10113
 _NOT_A_CLUSTER, _TOO_FEW_PEERS = 10074, (10005, 10023)
 
 # The client's own reconnection gives up for good after an error from the server, and hides what waits in its buffer.
@@ -85,6 +87,21 @@ async def replicated(address: Address, make: Callable[[int], Awaitable[T]]) -> T
                 raise
         await asyncio.sleep(0.25)
     return await make(1)
+
+
+async def provision(client: Client, address: Address, make: Callable[[int, int], Awaitable[T]]) -> T:
+    """Make a stream or a bucket by calling `make` with its replicas and its most bytes, which are -1 if they may be."""
+    try:
+        return await replicated(address, lambda replicas: make(replicas, -1))
+    except APIError as error:
+        if error.err_code != _NEEDS_MAX_BYTES:
+            raise
+    # The server reserves those bytes, and each queue needs several streams.
+    limits = (await client.jetstream().account_info()).limits
+    size = min(
+        each for each in (MAX_STREAM_BYTES, limits.max_storage // 16, limits.storage_max_stream_bytes) if each > 0
+    )
+    return await replicated(address, lambda replicas: make(replicas, size))
 
 
 def plain_name(subject: str) -> str:

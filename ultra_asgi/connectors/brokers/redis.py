@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from time import monotonic
 from typing import Any
 
@@ -10,7 +10,9 @@ from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.contract import (
     PATIENCE,
+    READ_AHEAD_BYTES,
     SWEEP,
+    BrokerError,
     Claim,
     Counts,
     Delivery,
@@ -18,8 +20,10 @@ from ultra_asgi.connectors.brokers.contract import (
     Message,
     Queue,
     Verdict,
+    describe_failure,
+    raise_refusals,
 )
-from ultra_asgi.connectors.brokers.documents import ID_HEADER, text_headers
+from ultra_asgi.connectors.brokers.documents import ID_HEADER, as_text, text_headers
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.errors import DefinitionError, needs_extra
 
@@ -27,7 +31,7 @@ with needs_extra("redis"):
     from redis.asyncio import Redis
     from redis.asyncio.retry import Retry
     from redis.backoff import NoBackoff
-    from redis.exceptions import ConnectionError, ResponseError
+    from redis.exceptions import ConnectionError, NoPermissionError, OutOfMemoryError, ReadOnlyError, ResponseError
 
 # Leases go by idle time alone, so all instances share one consumer name and dead ones leave no name behind.
 GROUP = "ultra"
@@ -35,6 +39,24 @@ BODY_FIELDS = (b"body", b"content", b"data", b"payload", b"__data__")
 EXACT_COUNT = 1000
 _LONG_AGO = 1 << 39
 
+READ_STEP = 16
+"""Redis limits a read only by its number of entries. So they are read this many at a time, and measured between."""
+
+# At `maxmemory` Redis refuses most writes. Those by which a consumer frees memory must go through all the same.
+_EVEN_IF_FULL = "#!lua flags=allow-oom\n"
+_COMMAND = _EVEN_IF_FULL + "return redis.call(unpack(ARGV))"
+_READ = f"""{_EVEN_IF_FULL}
+local entries, limit, size = {{}}, tonumber(ARGV[1]), 0
+while #entries < limit and size < {READ_AHEAD_BYTES} do
+    local count = math.min(limit - #entries, {READ_STEP})
+    local read = redis.call('XREADGROUP', 'GROUP', '{GROUP}', '{GROUP}', 'COUNT', count, 'STREAMS', KEYS[1], '>')
+    if not read then break end
+    for _, entry in ipairs(read[1][2]) do
+        entries[#entries + 1] = entry
+        for _, field in ipairs(entry[2]) do size = size + #field end
+    end
+end
+return entries"""
 _CLAIM = """
 local found = {}
 for i, key in ipairs(KEYS) do
@@ -61,6 +83,13 @@ def _client(address: Address, closing: AsyncExitStack) -> Any:
     )
     closing.push_async_callback(client.aclose)
     return client
+
+
+async def _even_if_full(client: Any, *command: object) -> None:
+    try:
+        await client.execute_command(*command)
+    except OutOfMemoryError:
+        await client.eval(_COMMAND, 0, *command)
 
 
 class RedisKeys(Keys[Any]):
@@ -99,8 +128,9 @@ class RedisKeys(Keys[Any]):
             return int(await client.eval(_COUNT, 1, f"{self.name}:count:{key}", _milliseconds(self.retention)))
 
     async def _run(self, script: str, claims: Sequence[Claim], *values: object) -> Any:
+        keys = [f"{self.name}:key:{each.key}" for each in claims]
         async with self.connection() as client:
-            return await client.eval(script, len(claims), *[f"{self.name}:key:{each.key}" for each in claims], *values)
+            return await client.eval(_EVEN_IF_FULL + script, len(keys), *keys, *values)
 
 
 @broker("redis", "rediss")
@@ -114,6 +144,9 @@ class RedisQueue(Queue[Any]):
         if not re.fullmatch(r"/?\d*/?", address.path):
             raise DefinitionError(f"after the host comes the database's number, as in {address.scheme}://host/0")
 
+    def dead_letters(self) -> "RedisQueue":
+        return _DeadLetters(self.address, f"{self.name}.dead")
+
     @property
     def _notes(self) -> str:
         return f"{self.name}:notes"
@@ -125,7 +158,7 @@ class RedisQueue(Queue[Any]):
         for command in ("XCLAIM", "XRANGE"):
             client.set_response_callback(command, lambda response, **_: response)
         try:
-            await client.xgroup_create(self.name, GROUP, "0", mkstream=True)
+            await _even_if_full(client, "XGROUP", "CREATE", self.name, GROUP, "0", "MKSTREAM")
         except ResponseError as error:
             if not str(error).startswith("BUSYGROUP"):
                 raise
@@ -136,19 +169,42 @@ class RedisQueue(Queue[Any]):
             await client.ping()
 
     async def put(self, messages: Sequence[Message]) -> None:
+        await self._add(messages, even_if_full=False)
+
+    async def put_back(self, messages: Sequence[Message]) -> None:
+        await self._add(messages, even_if_full=True)
+
+    async def _add(self, messages: Sequence[Message], even_if_full: bool) -> None:
+        commands = []
+        for each in messages:
+            # The first field of that name is the body, so a header may share it.
+            fields = [part for pair in text_headers(each).items() for part in pair]
+            commands.append(("XADD", self.name, "*", "body", each.body, *fields))
+        errors: list[BrokerError | None] = [None] * len(messages)
         async with self.connection() as client:
-            commands = client.pipeline(transaction=False)
-            for each in messages:
-                # The first field of that name is the body, so a header may share it.
-                fields = [part for pair in text_headers(each).items() for part in pair]
-                commands.execute_command("XADD", self.name, "*", "body", each.body, *fields)
-            await commands.execute()
+            pipeline = client.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)
+            for index, result in enumerate(await pipeline.execute(raise_on_error=False)):
+                if isinstance(result, ReadOnlyError):  # After a failover, a new connection may find the primary.
+                    raise result
+                if even_if_full and isinstance(result, OutOfMemoryError):
+                    await _even_if_full(client, *commands[index])
+                elif isinstance(result, Exception):
+                    errors[index] = BrokerError(describe_failure(self.address, result))
+        raise_refusals(errors)
 
     async def take(self, limit: int, wait: float) -> list[Delivery]:
         async with self.connection() as client:
             if monotonic() >= self._next_sweep and (returned := await self._sweep(client, limit)):
                 return returned
-            entries = await client.xreadgroup(GROUP, GROUP, {self.name: ">"}, limit, _milliseconds(wait))
+            entries = []
+            if limit > READ_STEP:
+                with suppress(NoPermissionError):  # A user who may not run scripts gets one step at a time.
+                    entries = await client.eval(_READ, 1, self.name, limit)
+            if not entries:  # A script cannot wait.
+                count = min(limit, READ_STEP)
+                entries = await client.xreadgroup(GROUP, GROUP, {self.name: ">"}, count, _milliseconds(wait))
         return [_delivery(*each) for each in entries]
 
     async def _sweep(self, client: Any, limit: int) -> list[Delivery]:
@@ -159,8 +215,14 @@ class RedisQueue(Queue[Any]):
             await self._trim(client)
             self._next_sweep = monotonic() + SWEEP
             return []
-        entries = await client.xclaim(self.name, GROUP, GROUP, idle, [each["message_id"] for each in left])
-        if returned := [_delivery(*each) for each in entries if each]:
+        returned: list[Delivery] = []
+        size = 0
+        while left and size < READ_AHEAD_BYTES:
+            serials, left = [each["message_id"] for each in left[:READ_STEP]], left[READ_STEP:]
+            for entry in filter(None, await client.xclaim(self.name, GROUP, GROUP, idle, serials)):
+                returned.append(_delivery(*entry))
+                size += len(returned[-1].body)
+        if returned:
             notes = await client.hmget(self._notes, [each.serial for each in returned])
             for each, note in zip(returned, notes, strict=True):
                 each.returned, each.note = True, note and note.decode()
@@ -190,7 +252,8 @@ class RedisQueue(Queue[Any]):
 
     async def note(self, deliveries: Sequence[Delivery]) -> None:
         async with self.connection() as client:
-            await client.hset(self._notes, mapping={each.serial: each.note for each in deliveries})
+            fields = [part for each in deliveries for part in (each.serial, each.note)]
+            await _even_if_full(client, "HSET", self._notes, *fields)
 
     async def renew(self, deliveries: Sequence[Delivery]) -> None:
         await self._set_idle(deliveries, 0)
@@ -223,12 +286,17 @@ class RedisQueue(Queue[Any]):
     async def _after(self, position: bytes) -> AsyncIterator[Delivery]:
         while True:
             async with self.connection() as client:
-                entries = await client.xrange(self.name, b"(" + position, "+", 200)
+                entries = await client.xrange(self.name, b"(" + position, "+", READ_STEP)
             if not entries:
                 return
             for each in entries:
                 yield _delivery(*each)
             position = entries[-1][0]
+
+
+class _DeadLetters(RedisQueue):
+    async def put(self, messages: Sequence[Message]) -> None:
+        await self.put_back(messages)  # Each takes the place of a message.
 
 
 def _delivery(serial: bytes, fields: list[bytes]) -> Delivery:
@@ -244,7 +312,7 @@ def _delivery(serial: bytes, fields: list[bytes]) -> Delivery:
 
 
 def _text(fields: list[bytes]) -> dict[str, str]:
-    texts = iter([each.decode(errors="backslashreplace") for each in fields])
+    texts = iter([as_text(each) for each in fields])
     return dict(zip(texts, texts, strict=True))
 
 

@@ -1,17 +1,30 @@
 """Queues and keys in a SQLite file, which several processes on one machine may share."""
 
 import os
+import re
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import msgspec
 
 from ultra_asgi import jsonio
-from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Counts, Delivery, Keys, Message, Queue, Verdict
-from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, blocking
+from ultra_asgi.connectors.brokers.contract import (
+    READ_AHEAD_BYTES,
+    BrokerError,
+    Claim,
+    Counts,
+    Delivery,
+    Keys,
+    Message,
+    Queue,
+    Refused,
+    Verdict,
+)
+from ultra_asgi.connectors.brokers.documents import as_text
+from ultra_asgi.connectors.brokers.local import OnDisk, blocking
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.errors import DefinitionError
 
@@ -48,7 +61,27 @@ _FREE = f"{_OF_QUEUE} AND (expires IS NULL OR expires <= ?)"
 _LISTED = "serial IN (SELECT value FROM json_each(?))"
 _HOLD_UNTIL = f"UPDATE ultra_leases SET expires = ? WHERE holder = ? AND {_LISTED}"
 
-_read_headers = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_headers = msgspec.json.Decoder(dict[str, Any]).decode
+_BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def _read_headers(stored: bytes) -> dict[str, Any]:
+    """SQLite takes as JSON much that is not, such as Latin-1 or 1e999. Whatever cannot be read is given as text."""
+    try:
+        return _decode_headers(stored)
+    except _BAD_JSON:
+        text = stored.decode(errors="surrogateescape")
+    text = re.sub("[\udc80-\udcff]", lambda byte: rf"\\x{ord(byte[0]) & 0xFF:x}", text)
+    try:
+        members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except _BAD_JSON:
+        return {"ultra-headers": as_text(stored)}
+    headers = {}
+    for name, value in members.items():
+        headers[name] = as_text(bytes(value))
+        with suppress(*_BAD_JSON):
+            headers[name] = msgspec.json.decode(value)
+    return headers
 
 
 class _InFile(OnDisk):
@@ -56,6 +89,7 @@ class _InFile(OnDisk):
         os.makedirs(os.path.dirname(self.address.path), exist_ok=True)
         self._db = db = sqlite3.connect(self.address.path, timeout=BUSY_SECONDS, isolation_level=None)
         closing.callback(db.close)
+        db.text_factory = as_text
         owner, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
         if owner != APPLICATION_ID and (owner or version):
             raise BrokerError(f"{self.address}: another program keeps its version in this file; name a new file")
@@ -174,9 +208,14 @@ class SqliteQueue(_InFile, Queue[Any]):
             raise DefinitionError("name a file, as in sqlite:///relative.db or sqlite:////absolute.db, without options")
         return rest[1:]
 
-    async def put(self, messages: Sequence[Message]) -> None:
+    @blocking
+    def put(self, messages: Sequence[Message]) -> None:
         rows = [(self.name, each.id, jsonio.encode(each.headers).decode(), each.body) for each in messages]
-        await self._write("INSERT INTO ultra_messages (queue, id, headers, body) VALUES (?, ?, ?, ?)", rows, True)
+        try:
+            with self._writing(durable=True) as db:
+                db.executemany("INSERT INTO ultra_messages (queue, id, headers, body) VALUES (?, ?, ?, ?)", rows)
+        except (sqlite3.IntegrityError, sqlite3.DataError) as error:
+            raise Refused(f"{self.address}: {error}") from None
 
     @blocking
     def take(self, limit: int, wait: float) -> list[Delivery]:
@@ -189,8 +228,8 @@ class SqliteQueue(_InFile, Queue[Any]):
             with closing(db.execute(statement, (self.name, now, limit))) as rows:
                 for serial, id, headers, body, holder, note in rows:
                     taken.append(Delivery(id, _read_headers(headers), body, serial, None, holder is not None, note))
-                    size += len(body)
-                    if size > MAX_TAKE_BYTES:
+                    size += len(body) + len(headers)
+                    if size > READ_AHEAD_BYTES:
                         break
             db.execute(
                 "INSERT INTO ultra_leases (serial, holder, expires) SELECT value, ?, ? FROM json_each(?) WHERE true "

@@ -5,18 +5,28 @@ and no transaction.
 """
 
 import asyncio
+import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence, Sized
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence, Sized
 from contextlib import AsyncExitStack, suppress
 from itertools import count
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from ultra_asgi.connectors.brokers.contract import SWEEP, Counts, Message
-from ultra_asgi.connectors.brokers.documents import ID_HEADER, text_headers
+from ultra_asgi.connectors.brokers.background import start_task
+from ultra_asgi.connectors.brokers.contract import SWEEP, Counts, Message, Refused, describe_failure
+from ultra_asgi.connectors.brokers.documents import (
+    ID_HEADER,
+    UNREADABLE_HEADER,
+    escape_headers,
+    text_headers,
+    unescape_headers,
+)
 from ultra_asgi.connectors.brokers.pushed import PushedQueue, Session
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.errors import needs_extra
+from ultra_asgi.http.content import is_json, media_type
 
 with needs_extra("stomp"):
     import stompman
@@ -28,6 +38,20 @@ HOLDER_HEADER = "ultra_holder"  # A selector reads "-" as a minus.
 MAX_PREFETCH = 32766
 COPY_SECONDS = 5.0
 CENSUS_SECONDS = 0.3
+_INSTRUCTIONS = re.compile("AMQ_SCHEDULED_|_AMQ_|JMSXGroup|scheduledJobId$")
+_PAST_16_BITS = re.compile("[\U00010000-\U0010ffff]")
+_NO_CONTENT = (
+    "the broker sent neither a body nor a content-type, as it does for a JMS MapMessage, ObjectMessage or "
+    "StreamMessage; the original is left to the broker's own dead-letter queue, by default ActiveMQ.DLQ"
+)
+
+
+class _ErrorFrame(ConnectionError):
+    """The broker has refused a frame, which ends the connection."""
+
+
+class _Rejection(str):
+    """The receipt of a message whose content we never saw. It gets a NACK, so that the broker keeps the content."""
 
 
 class _Session(Session):
@@ -40,7 +64,7 @@ class _Session(Session):
         self.numbers = map(str, count())
         self.answers: dict[str, asyncio.Future[Any]] = {}
         self.browsers: dict[str, asyncio.Queue[Any]] = {}
-        self.failure: Exception | None = None
+        self.failure: BaseException | None = None
         self.is_classic = False
         self.prefix = "/queue/"
 
@@ -53,10 +77,10 @@ class _Session(Session):
             raise self.failure
         self.writer.write(stompman.dump_frame(frame(headers=headers, **body)))
 
-    async def ask(self, frame: Any, headers: dict[str, str]) -> Any:
+    async def ask(self, frame: Any, headers: dict[str, str], **body: bytes) -> Any:
         """Send a frame, and wait for its receipt."""
         receipt = "" if frame is stompman.ConnectFrame else next(self.numbers)
-        self.write(frame, {**headers, "receipt": receipt} if receipt else headers)
+        self.write(frame, {**headers, "receipt": receipt} if receipt else headers, **body)
         self.answers[receipt] = asyncio.get_running_loop().create_future()
         return await self.answers[receipt]
 
@@ -73,7 +97,7 @@ class _Session(Session):
         except OSError as error:
             self.fail(error)
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         self.failure = error
         self.lose_all()
         for answer in self.answers.values():
@@ -86,11 +110,15 @@ class _Session(Session):
         if isinstance(frame, stompman.MessageFrame):
             headers: Any = frame.headers
             if headers["subscription"] in ("main", "retry", "mine"):
-                self.receive(_message(frame), headers["ack"], headers.get("redelivered") == "true")
+                message, receipt = _message(frame), headers["ack"]
+                if self.is_classic and not frame.body and not headers.keys() & {"content-length", "content-type"}:
+                    message.headers[UNREADABLE_HEADER] = _NO_CONTENT
+                    receipt = _Rejection(receipt)
+                self.receive(message, receipt, headers.get("redelivered") == "true")
             elif frames := self.browsers.get(headers["subscription"]):
                 frames.put_nowait(frame)
         elif isinstance(frame, stompman.ErrorFrame):
-            raise ConnectionError(frame.headers.get("message", "the broker sent an error"))
+            raise _ErrorFrame(frame.headers.get("message", "the broker sent an error"))
         elif isinstance(frame, stompman.ReceiptFrame | stompman.ConnectedFrame):
             answer = self.answers.pop(str(frame.headers.get("receipt-id", "")), None)
             if answer is not None and not answer.done():
@@ -125,13 +153,25 @@ class _Session(Session):
         if queue == self.retry_name:
             terms[HOLDER_HEADER] = self.holder
         self.write(stompman.BeginFrame, transaction)
-        for each in messages:
+        for number, each in enumerate(messages, 1):
             headers = {name: value for name, value in text_headers(each).items() if name not in PROTOCOL_HEADERS}
+            headers = escape_headers(headers, _INSTRUCTIONS) | terms
+            body = each.body
             if not _is_text(each):
-                headers["content-length"] = str(len(each.body))
-            self.write(stompman.SendFrame, headers | terms, body=each.body)
+                headers["content-length"] = str(len(body))
+            elif self.is_classic:
+                body = _to_java_text(body)
+            if number == len(messages) > 1:
+                # A refusal must be heard before the commit, which would store the others.
+                try:
+                    await self.ask(stompman.SendFrame, headers, body=body)
+                except _ErrorFrame as error:
+                    raise Refused(str(error)) from None
+            else:
+                self.write(stompman.SendFrame, headers, body=body)
         for receipt in acks if self.is_classic else ():
-            self.write(stompman.AckFrame, {"id": receipt, **transaction})
+            frame = stompman.NackFrame if isinstance(receipt, _Rejection) else stompman.AckFrame
+            self.write(frame, {"id": receipt, **transaction})
         await self.ask(stompman.CommitFrame, transaction)
         # Artemis applies an ack at once, even in a transaction, so there the copies must be stored first.
         await asyncio.gather(*(self.ask(stompman.AckFrame, {"id": each}) for each in acks if not self.is_classic))
@@ -140,7 +180,7 @@ class _Session(Session):
         while self.copies and self.is_open and await self.wait(COPY_SECONDS):
             pass
 
-    async def look(self, queue: str) -> list[Message]:
+    async def look(self, queue: str, with_bodies: bool) -> list[Message]:
         # Only ActiveMQ Classic has browsers. Elsewhere this holds the messages for a moment and acknowledges none.
         frames = self.browsers[id := next(self.numbers)] = asyncio.Queue()
         await self.subscribe(id, queue, MAX_PREFETCH, **({"browser": "true", "ack": "auto"} if self.is_classic else {}))
@@ -149,7 +189,7 @@ class _Session(Session):
             while frame := await asyncio.wait_for(frames.get(), None if self.is_classic else 1):
                 if frame.headers.get("browser") == "end":
                     break
-                found.append(_message(frame))
+                found.append(_message(frame) if with_bodies else Message("", {}, b""))
         del self.browsers[id]
         await self.ask(stompman.UnsubscribeFrame, {"id": id})
         return found
@@ -158,7 +198,35 @@ class _Session(Session):
 def _message(frame: Any) -> Message:
     headers = {name: value for name, value in frame.headers.items() if name not in PROTOCOL_HEADERS}
     headers.pop(HOLDER_HEADER, None)
-    return Message(headers.pop(ID_HEADER, None) or frame.headers["message-id"], headers, frame.body)
+    body = frame.body if "content-length" in frame.headers else _from_java_text(frame.body)
+    return Message(headers.pop(ID_HEADER, None) or frame.headers["message-id"], unescape_headers(headers), body)
+
+
+def _from_java_text(body: bytes) -> bytes:
+    """ActiveMQ Classic passes a TextMessage on as Java stores it: an emoji as two surrogates, and NUL as two bytes."""
+    if not body.isascii():
+        with suppress(UnicodeError):
+            text = body.replace(b"\xc0\x80", b"\0").decode(errors="surrogatepass")
+            return text.encode("utf-16", "surrogatepass").decode("utf-16").encode()
+    return body
+
+
+def _to_java_text(body: bytes) -> bytes:
+    def surrogates(match: re.Match[str]) -> str:
+        high, low = divmod(ord(match[0]) - 0x10000, 0x400)
+        return chr(0xD800 + high) + chr(0xDC00 + low)
+
+    return body if body.isascii() else _PAST_16_BITS.sub(surrogates, body.decode()).encode(errors="surrogatepass")
+
+
+def _with_json_escapes(message: Message) -> Message:
+    """Write each emoji in JSON as an escape, which JMS and STOMP consumers read alike."""
+    if message.body.isascii() or not is_json(media_type(str(message.headers.get("content-type", "")))):
+        return message
+    if not _is_text(message):
+        return message
+    text = _PAST_16_BITS.sub(lambda match: json.dumps(match[0]).strip('"'), message.body.decode())
+    return Message(message.id, message.headers, text.encode())
 
 
 def _is_text(message: Message) -> bool:
@@ -169,6 +237,14 @@ def _is_text(message: Message) -> bool:
     return message.body.decode(errors="ignore").encode() == message.body
 
 
+def _keep_running(
+    queue: "StompQueue", work: Coroutine[Any, Any, None], session: _Session, closing: AsyncExitStack
+) -> None:
+    """Do `work` until `closing` ends. If it fails, so does the session, and the next call connects again."""
+    task = start_task(work, f"the connection to {queue.address}", queue.address.secrets, session.fail)
+    closing.callback(task.cancel)
+
+
 async def _log_in(queue: "StompQueue", closing: AsyncExitStack) -> _Session:
     address, secure = queue.address, queue.address.scheme != "stomp"
     place = urlsplit(f"//{address.hosts[0]}")
@@ -176,7 +252,7 @@ async def _log_in(queue: "StompQueue", closing: AsyncExitStack) -> _Session:
     session, beat = _Session(queue.name, queue.window, writer), max(5.0, queue.lease / 2)
     closing.callback(writer.close)
     closing.callback(session.fail, ConnectionError("the connection was closed"))
-    closing.callback(asyncio.create_task(session.listen(reader, 3 * beat)).cancel)
+    _keep_running(queue, session.listen(reader, 3 * beat), session, closing)
     hello = {"accept-version": "1.2", "host": address.path[1:] or str(place.hostname)}
     hello["heart-beat"] = f"{beat * 1000:.0f},{beat * 1000:.0f}"
     if address.user:
@@ -184,7 +260,7 @@ async def _log_in(queue: "StompQueue", closing: AsyncExitStack) -> _Session:
     server = (await session.ask(stompman.ConnectFrame, hello)).get("server", "")
     session.is_classic = server.startswith("ActiveMQ/")
     session.prefix = "" if "Artemis" in server else "/queue/"
-    closing.callback(asyncio.create_task(session.beat(beat / 3)).cancel)
+    _keep_running(queue, session.beat(beat / 3), session, closing)
     closing.push_async_callback(session.ask, stompman.DisconnectFrame, {})
     return session
 
@@ -227,7 +303,7 @@ class StompQueue(PushedQueue[_Session]):
         async def answer_census() -> None:
             with suppress(OSError):
                 census = await _Census(await _log_in(self, side)).join()
-                side.callback(asyncio.create_task(census.answer(session.held)).cancel)
+                _keep_running(self, census.answer(session.held), session, side)
 
         session.answer_census = answer_census
         return session
@@ -238,9 +314,21 @@ class StompQueue(PushedQueue[_Session]):
             session.write(stompman.BeginFrame, transaction)
             await session.ask(stompman.AbortFrame, transaction)
 
+    async def put(self, messages: Sequence[Message]) -> None:
+        async with self.connection() as session:
+            if session.is_classic:
+                messages = [_with_json_escapes(each) for each in messages]
+        await self.put_back(messages)
+
+    async def put_back(self, messages: Sequence[Message]) -> None:
+        try:
+            await super().put(messages)
+        except Refused as error:
+            raise Refused(describe_failure(self.address, error)) from None
+
     async def length(self) -> int:
         async with self.connection() as session:
-            return sum([len(await session.look(name)) for name in (self.name, session.retry_name)])
+            return sum([len(await session.look(name, with_bodies=False)) for name in (self.name, session.retry_name)])
 
     async def count(self) -> Counts:
         total = await self.length()
@@ -254,6 +342,6 @@ class StompQueue(PushedQueue[_Session]):
 
     async def browse(self) -> AsyncIterator[Message]:
         async with self.connection() as session:
-            found = await session.look(self.name)
+            found = await session.look(self.name, with_bodies=True)
         for each in found:
             yield each
