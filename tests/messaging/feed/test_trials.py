@@ -268,9 +268,40 @@ async def test_no_client_outwaits_its_deadline_on_a_frozen_broker(site):
     client = site.front(timeout=0.5)
     await client.task.open()
     with site.broker.frozen():
+        # Until all of the server's threads have stopped, it may still pass a request on, which then runs in time.
+        os.waitpid(site.broker.process.pid, os.WUNTRACED)
         assert (await client.get("/late")).status_code == 504
     assert (await site.front().get("/next")).status_code == 200
     assert site.count_runs() == {"next": 1}
+
+
+@pytest.mark.parametrize(("error", "is_logged"), [(RuntimeError("the handler is closed"), False), (KeyError(), True)])
+async def test_a_front_outlives_a_failure_of_its_writer(site, caplog, error, is_logged):
+    await site.worker()
+    client = site.front()
+    await client.task.open()
+    connection = (await front_of(client)).client
+    publish = connection.publish
+
+    async def fail_once(*arguments):
+        if "background task" not in asyncio.current_task().get_name():  # What answers a frame at once sends too.
+            return await publish(*arguments)
+        del connection.publish
+        raise error
+
+    connection.publish = fail_once
+    await until(lambda: connection.publish is not fail_once)
+    assert (await client.get("/next")).status_code == 200
+    assert ("a background task has failed" in caplog.text) == is_logged
+
+
+async def test_a_worker_pulls_no_more_than_the_server_allows(bare_site, tmp_path):
+    (tmp_path / "nats.conf").write_text("jetstream { limits { max_request_batch: 1 } }")
+    bare_site.start_broker("-c", tmp_path / "nats.conf")
+    await bare_site.worker()
+    client = bare_site.front()
+    responses = await asyncio.gather(*(client.get(f"/{number}") for number in range(8)))
+    assert [each.status_code for each in responses] == [200] * 8
 
 
 async def test_a_slow_way_to_the_worker_does_not_make_its_deadlines_late(site, door):

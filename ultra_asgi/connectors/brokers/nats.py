@@ -33,7 +33,14 @@ from ultra_asgi.connectors.brokers.documents import (
     text_headers,
     unescape_headers,
 )
-from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, connect, disconnect, plain_name, provision
+from ultra_asgi.connectors.brokers.nats_connection import (
+    NO_JETSTREAM,
+    connect,
+    disconnect,
+    exceeded_limit,
+    plain_name,
+    provision,
+)
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.errors import DefinitionError, needs_extra
 
@@ -307,8 +314,8 @@ class NatsQueue(Queue[_Session]):
             if time.monotonic() > deadline or not session.client.is_connected:
                 raise ConnectionError("the server stopped answering")
         status = session.pulled.result()
-        if exceeded := re.fullmatch(r"409 Exceeded MaxRequest(Batch|MaxBytes) of (\d+)", status):
-            session.limits["batch" if exceeded[1] == "Batch" else "max_bytes"] = int(exceeded[2])
+        if exceeded := exceeded_limit(status):
+            session.limits.update([exceeded])
             await self._pull(session, count, terms, wait)
         elif status and not session.arrived:
             raise ConnectionError(f"the server refused a pull with status {status}")

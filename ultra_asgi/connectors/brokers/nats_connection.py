@@ -67,7 +67,8 @@ def _login(address: Address) -> dict[str, Any]:
 
 
 async def disconnect(client: Client) -> None:
-    with suppress(AssertionError, *UNANSWERED):  # It asserts that it was once connected.
+    # The client asserts that it was once connected, and uvloop raises RuntimeError for a write to a closed socket.
+    with suppress(AssertionError, RuntimeError, *UNANSWERED):
         async with asyncio.timeout(1):
             await client.close()
 
@@ -102,6 +103,14 @@ async def provision(client: Client, address: Address, make: Callable[[int, int],
         each for each in (MAX_STREAM_BYTES, limits.max_storage // 16, limits.storage_max_stream_bytes) if each > 0
     )
     return await replicated(address, lambda replicas: make(replicas, size))
+
+
+def exceeded_limit(description: str) -> tuple[str, int] | None:
+    """Where the server refused a pull for asking too much, give the pull's field and the most that it may be."""
+    found = re.search(r"Exceeded MaxRequest(Batch|MaxBytes) of (\d+)", description)
+    if found is None:
+        return None
+    return {"Batch": "batch", "MaxBytes": "max_bytes"}[found[1]], int(found[2])
 
 
 def plain_name(subject: str) -> str:

@@ -1,11 +1,13 @@
 """Queues and keys in a SQLite file, which several processes on one machine may share."""
 
+import json
+import math
 import os
 import re
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import msgspec
@@ -62,7 +64,7 @@ _LISTED = "serial IN (SELECT value FROM json_each(?))"
 _HOLD_UNTIL = f"UPDATE ultra_leases SET expires = ? WHERE holder = ? AND {_LISTED}"
 
 _decode_headers = msgspec.json.Decoder(dict[str, Any]).decode
-_BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
+_BAD_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 def _read_headers(stored: bytes) -> dict[str, Any]:
@@ -70,18 +72,24 @@ def _read_headers(stored: bytes) -> dict[str, Any]:
     try:
         return _decode_headers(stored)
     except _BAD_JSON:
-        text = stored.decode(errors="surrogateescape")
-    text = re.sub("[\udc80-\udcff]", lambda byte: rf"\\x{ord(byte[0]) & 0xFF:x}", text)
+        pass
     try:
-        members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        headers = json.loads(stored.decode(errors="surrogateescape"), parse_float=_finite_or_text)
+        return _decode_headers(re.sub("[\ud800-\udfff]", _spell_out, json.dumps(headers, ensure_ascii=False)))
     except _BAD_JSON:
         return {"ultra-headers": as_text(stored)}
-    headers = {}
-    for name, value in members.items():
-        headers[name] = as_text(bytes(value))
-        with suppress(*_BAD_JSON):
-            headers[name] = msgspec.json.decode(value)
-    return headers
+
+
+def _finite_or_text(digits: str) -> float | str:
+    return float(digits) if math.isfinite(float(digits)) else digits
+
+
+def _spell_out(surrogate: re.Match[str]) -> str:
+    """Give the JSON for a byte that was not UTF-8, or for half of a surrogate pair."""
+    code = ord(surrogate[0])
+    if 0xDC80 <= code <= 0xDCFF:
+        return rf"\\x{code & 0xFF:x}"
+    return rf"\\u{code:x}"
 
 
 class _InFile(OnDisk):

@@ -169,12 +169,16 @@ class _Session(Session):
                     raise Refused(str(error)) from None
             else:
                 self.write(stompman.SendFrame, headers, body=body)
-        for receipt in acks if self.is_classic else ():
-            frame = stompman.NackFrame if isinstance(receipt, _Rejection) else stompman.AckFrame
-            self.write(frame, {"id": receipt, **transaction})
+        afterwards: list[tuple[Any, str]] = []
+        for receipt in acks:
+            if isinstance(receipt, _Rejection):  # ActiveMQ refuses a NACK in a transaction.
+                afterwards.append((stompman.NackFrame, receipt))
+            elif self.is_classic:
+                self.write(stompman.AckFrame, {"id": receipt, **transaction})
+            else:  # Artemis applies an ack at once, even in a transaction, so there the copies must be stored first.
+                afterwards.append((stompman.AckFrame, receipt))
         await self.ask(stompman.CommitFrame, transaction)
-        # Artemis applies an ack at once, even in a transaction, so there the copies must be stored first.
-        await asyncio.gather(*(self.ask(stompman.AckFrame, {"id": each}) for each in acks if not self.is_classic))
+        await asyncio.gather(*(self.ask(frame, {"id": receipt}) for frame, receipt in afterwards))
 
     async def fetch_copies(self) -> None:
         while self.copies and self.is_open and await self.wait(COPY_SECONDS):

@@ -78,6 +78,8 @@ class PullCredit:
 
     def __init__(self) -> None:
         self.standing = 0
+        self.max_batch = MAX_MESSAGES
+        """The most that the server lets one pull ask for."""
         self._is_refused = False
         self._asked = deque([0], maxlen=int(PULL_SECONDS / TICK) + 2)
 
@@ -85,7 +87,8 @@ class PullCredit:
         """Give the pull that brings the credit up to `free` slots, once half of it is used."""
         if self._is_refused or free <= 0 or self.standing > free // 2:
             return None
-        batch, self.standing = free - self.standing, free
+        batch = min(free - self.standing, self.max_batch)
+        self.standing += batch
         self._asked[-1] += batch
         return b'{"batch":%d,"expires":%d}' % (batch, PULL_SECONDS * 1e9)
 

@@ -5,7 +5,7 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from typing import Any
@@ -16,6 +16,7 @@ from nats.aio.msg import Msg
 from nats.js.errors import ServiceUnavailableError
 
 from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.background import start_task
 from ultra_asgi.connectors.brokers.contract import BrokerError, Unreachable, describe_failure
 from ultra_asgi.connectors.brokers.nats_connection import NO_JETSTREAM, UNANSWERED, connect, disconnect
 from ultra_asgi.messaging.feed.backlog import Backlog, Position
@@ -52,6 +53,7 @@ class Endpoint(ABC):
         self._messages: list[tuple[str, bytes, str]] = []
         self._posted = asyncio.Event()
         self._lost = asyncio.Event()
+        self._is_closed = False
         self._chores: set[asyncio.Task[Any]] = set()
 
     @abstractmethod
@@ -78,17 +80,33 @@ class Endpoint(ABC):
         self._messages.append((subject, data, reply))
         self._posted.set()
 
-    def begin(self, chore: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    def begin(
+        self, chore: Coroutine[Any, Any, None], on_failure: Callable[[BaseException], object] = lambda _: None
+    ) -> asyncio.Task[None]:
         """Run `chore` until the endpoint closes, free of the context variables of the request that opened it."""
-        task = asyncio.create_task(chore, context=Context())
+        task = start_task(chore, f"feed {self.name}: a background task", self.address.secrets, on_failure, Context())
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
         return task
 
+    def _keep_running(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run a chore without which the endpoint is useless, and start it again whenever it fails."""
+
+        async def after_pause() -> None:
+            await asyncio.sleep(RETRY_SECONDS)
+            await chore()
+
+        def restart(_: BaseException) -> None:
+            if not self._is_closed:
+                self.begin(after_pause(), restart)
+
+        self.begin(chore(), restart)
+
     async def connect(self) -> Position:
         """Connect and find the queue, or raise `BrokerError`."""
+        self._is_closed = False
         try:
-            await self.begin(self._connect())
+            await asyncio.create_task(self._connect(), context=Context())
             position = await self._find_queue()
         except BaseException as error:
             await self.aclose()
@@ -100,11 +118,12 @@ class Endpoint(ABC):
             raise kind(describe_failure(self.address, error)) from None
         if self.is_up:
             self._lost.clear()
-        for chore in (self._write(), self._tick(), self._stay_connected()):
-            self.begin(chore)
+        for chore in (self._write, self._tick, self._stay_connected):
+            self._keep_running(chore)
         return position
 
     async def aclose(self) -> None:
+        self._is_closed = True
         for chore in self._chores:
             chore.cancel()
         await asyncio.gather(*self._chores, return_exceptions=True)
@@ -181,7 +200,7 @@ class Endpoint(ABC):
         messages, self._messages = self._messages, []
         if not self.is_up:
             return
-        with suppress(*UNANSWERED):  # The connection has just been lost.
+        with suppress(RuntimeError, *UNANSWERED):  # The connection has just been lost; uvloop raises the former.
             for peer, batch in frames.items():
                 await self._send_batch(self.subject(peer), batch)
             publish = self.client.publish

@@ -48,7 +48,9 @@ async def _first_of(*awaitables: Awaitable[object]) -> None:
     await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in tasks:
         task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+    for result in await asyncio.gather(*tasks, return_exceptions=True):
+        if isinstance(result, Exception) and not isinstance(result, OSError):  # That is a supervisor which has gone.
+            raise result
 
 
 class Supervisor:

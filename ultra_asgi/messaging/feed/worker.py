@@ -16,7 +16,7 @@ from ultra_asgi._runtime.own_loop import in_own_thread
 from ultra_asgi._runtime.threads import MIN_DRAIN_SECONDS
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.contract import BrokerError
-from ultra_asgi.connectors.brokers.nats_connection import UNANSWERED, connect, disconnect
+from ultra_asgi.connectors.brokers.nats_connection import UNANSWERED, connect, disconnect, exceeded_limit
 from ultra_asgi.engine.servable import Relay
 from ultra_asgi.errors import DefinitionError
 from ultra_asgi.messaging.feed import frames
@@ -201,9 +201,12 @@ class Worker(Endpoint):
 
     async def _on_delivery(self, message: Msg) -> None:
         if not message.reply:
-            if pending := (message.headers or {}).get("Nats-Pending-Messages"):
+            headers = message.headers or {}
+            if pending := headers.get("Nats-Pending-Messages"):
                 self._credit.spend(int(pending))
             else:
+                if exceeded := exceeded_limit(headers.get("Description", "")):
+                    _, self._credit.max_batch = exceeded
                 self._credit.refuse()
             return self._pull()
         self._credit.spend()
@@ -250,6 +253,8 @@ class Worker(Endpoint):
         try:
             if monotonic() < job.deadline:
                 await job.run()
+        except Exception as error:  # The front finds that nobody holds the request, as after a crash.
+            self.log(logging.ERROR, "failed to answer a request", error)
         finally:
             self._begun -= 1
             number, reply = job.request.number, job.reply
@@ -271,8 +276,12 @@ class Worker(Endpoint):
         while True:
             await asyncio.sleep(TICK)
             if self._is_blocked():
-                with suppress(BrokerError, *UNANSWERED):
+                try:
                     await self._report_blocked()
+                except (BrokerError, *UNANSWERED):
+                    continue
+                except Exception as error:
+                    self.log(logging.ERROR, "failed to tell the fronts that a step blocks the event loop", error)
 
     def _is_blocked(self) -> bool:
         """Once every request that it holds is past its deadline, it is given up for frozen."""
