@@ -82,6 +82,8 @@ class Delivery(Message, gc=False):
     """What was last noted about it."""
     lost: bool = False
     """Set once the broker has taken it back."""
+    order_key: Hashable = None
+    """Where the broker keeps an order, as in a partition: deliveries that share this run one at a time."""
 
 
 class Counts(NamedTuple):
