@@ -19,6 +19,7 @@ EXAMPLES = sorted(
     each.relative_to(ROOT).as_posix()
     for each in (ROOT / "example_app").rglob("[!_]*.yaml")
     if each.stem != "enrich"  # Its account posts for a token.
+    and each.parent.name != "api"  # Its account has a `setup`, so a preview skips its SQL.
 )
 SECRET = "a-webhook-secret"
 

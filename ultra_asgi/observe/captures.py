@@ -87,9 +87,14 @@ def _home() -> Path:
     return user_state_path("ultra-asgi", appauthor=False)
 
 
+def stored_id(clients_id: str) -> str:
+    """Give the name for a request whose id a client chose, which must name neither a file nor another's capture."""
+    return sha256(clients_id.encode(errors="replace")).hexdigest()[:24]
+
+
 def find(request_id: str, folder: Path | None = None) -> Path | None:
     """Look in `folder`, or else in the current one and in each that this user's tasks have captured into."""
-    names = [request_id + kind for kind in _KINDS if _FILE.fullmatch(request_id + kind)]
+    names = [id + kind for id in (request_id, stored_id(request_id)) for kind in _KINDS if _FILE.fullmatch(id + kind)]
     files = (each / name for each in ([folder] if folder else _known_folders()) for name in names)
     return next((file for file in files if os.path.isfile(file)), None)
 
