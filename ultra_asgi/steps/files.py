@@ -1,28 +1,33 @@
-"""The kinds that read and write files: `file_reader` and `file_writer`."""
+"""The kinds that read, write and list files, here or on a server: `file_reader`, `file_writer` and `file_lister`."""
 
+import asyncio
 import errno
 import mimetypes
 import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from contextvars import ContextVar
+from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path, PurePath
-from typing import Annotated, Any, BinaryIO, Literal
+from itertools import chain
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from ultra_asgi._runtime.threads import in_thread
+from ultra_asgi._runtime.threads import batches_in_thread, in_thread, linger
+from ultra_asgi.connectors.files.accounts import REMOTE_SCHEMES, RemoteFolder, remote_folder, scheme_of, with_account
+from ultra_asgi.connectors.files.drafts import RemoteDraft
+from ultra_asgi.connectors.files.local import LocalDraft, local_blocks, local_entries
+from ultra_asgi.connectors.files.server import Entry, FileServer
 from ultra_asgi.document import Binary, Document
-from ultra_asgi.errors import HTTPError
+from ultra_asgi.errors import CallError, DefinitionError, HTTPError, Mistake
 from ultra_asgi.expressions import Expression, quote, to_text, type_name
 from ultra_asgi.expressions.text import FilePath
 from ultra_asgi.settings.variables import CAPITAL_VARIABLE, expand_variables
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 
-_BLOCK = 1 << 18
 _WRITE_BLOCK = 1 << 20
 # Python's own table, so that a type does not depend on the machine.
 _TYPES = mimetypes.MimeTypes().types_map[True] | dict.fromkeys((".ndjson", ".jsonl"), "application/x-ndjson")
@@ -33,55 +38,211 @@ _OF_THE_APP = re.compile(
 _BAD_NAME = (errno.ENAMETOOLONG, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
 
 PathSetting = Annotated[FilePath, Meta(description="A path from `root`, or an expression that gives one.")]
-Root = Annotated[str | None, Meta(description="The folder that no path may leave. By default the pipeline's.")]
+Root = Annotated[
+    str | None,
+    Meta(description="The folder that no path may leave: local, `s3://` or `sftp://`. By default the pipeline's."),
+]
+AccountName = Annotated[str | None, Meta(description="The account for an `s3://` or `sftp://` root.")]
 
 files_read: ContextVar[list[Path] | None] = ContextVar("files_read", default=None)
 """Where a list is set, it gets each file that a reader looks for. A path may come from a document."""
+UNCOMPARABLE = Path("<uncomparable>")
+"""Stands in that list for a remote file or a listing, which may change without any local file showing it."""
 
 
 def type_of(name: str) -> str:
     return _TYPES.get(os.path.splitext(name)[1].lower(), "application/octet-stream")
 
 
-class _ConfinedPath:
-    """Where a step may read or write: a path, as written or computed, that cannot leave its root folder."""
+class _Place:
+    """Where a step works: a path, as written or computed, that cannot leave its root folder."""
 
-    def __init__(self, setup: Setup, path: FilePath, root: str | None) -> None:
-        self._root = Path(os.path.realpath(setup.folder / expand_variables(root or ".", setup.secrets)))
+    span_kind: ClassVar[Literal["INTERNAL", "CLIENT"]] = "INTERNAL"
+
+    def __init__(self, setup: Setup, path: FilePath, is_folder: bool) -> None:
         self._path = _with_variables(path, setup)
+        self._is_folder = is_folder
         self.is_from_data = self._path.reads != frozenset()
-        self._guards_app = root is None and self.is_from_data
-        """The pipeline's folder also holds its code, secrets and databases, which no client may choose."""
-        self.known: Path | None = None
-        """The file, where the params at load decide it."""
+        self.files: tuple[Path, ...] = ()
+        """The local file, where the params at load decide it."""
         if not self.is_from_data and self._path.is_deterministic:
             try:
-                self.known = self.confine(self.name({}, setup.params))
+                self._check_at_load(self.name({}, setup.params))
             except HTTPError as error:
                 if not self._path.params:
                     setup.mistake(f"{error}; set `root` to a folder that holds it", "path")
 
     def name(self, document: Document, params: Mapping[str, Any]) -> str:
-        name = self._path.evaluate(document, params)
-        if not isinstance(name, str | int) or isinstance(name, bool):
-            raise HTTPError(400, f"a file's path must be text, not {type_name(name)}")
-        return to_text(name)
-
-    def confine(self, name: str) -> Path:
-        """Follow links, and refuse a file that lies outside the root."""
+        value = self._path.evaluate(document, params)
+        if not isinstance(value, str | int) or isinstance(value, bool):
+            raise HTTPError(400, f"a file's path must be text, not {type_name(value)}")
+        name = to_text(value)
+        if scheme := scheme_of(name):
+            raise HTTPError(400, f"a path starts at its folder, and cannot begin with {scheme[:20]}://")
+        if not name or "\0" in name or len(name) > 4096 or (name.endswith("/") and not self._is_folder):
+            raise HTTPError(400, f'"{name[:100]}" is not the path of a {"folder" if self._is_folder else "file"}')
         # `..` could leave the folder that the author put before a value, and still be inside the root.
-        climbs = not self._path.is_constant and ".." in PurePath(name).parts
-        if not name or "\0" in name or len(name) > 4096 or name.endswith("/"):
-            raise HTTPError(400, f'"{name[:100]}" is not the path of a file')
+        if not self._path.is_constant and ".." in PurePath(name).parts:
+            raise _outside(name)
+        return name
+
+    def missing(self, name: str) -> Exception:
+        message = f'there is no {"folder" if self._is_folder else "file"} "{name[:100]}"'
+        return HTTPError(404, message) if self.is_from_data else FileNotFoundError(message)
+
+    def _check_at_load(self, name: str) -> None:
+        raise NotImplementedError
+
+    async def prepare(self) -> None:
+        """Call it before the methods below, which block."""
+
+    def body(self, name: str) -> bytes | Iterator[bytes]:
+        raise NotImplementedError
+
+    def draft(self, name: str) -> tuple[str, LocalDraft | RemoteDraft]:
+        """Give the path from the root too."""
+        raise NotImplementedError
+
+    def folder(self, name: str) -> tuple[PurePosixPath, Callable[[PurePosixPath], Iterator[Entry]]]:
+        """Give the folder's path from the root, and the function that lists such a path."""
+        raise NotImplementedError
+
+
+class _LocalPlace(_Place):
+    def __init__(self, setup: Setup, path: FilePath, is_folder: bool, root: str | None) -> None:
+        self._root = Path(os.path.realpath(setup.folder / (root or ".")))
+        self._guards_app = False
+        super().__init__(setup, path, is_folder)
+        # The pipeline's folder also holds its code, secrets and databases, which no client may choose.
+        self._guards_app = root is None and self.is_from_data
+
+    def _check_at_load(self, name: str) -> None:
+        self.files = (self._confine(name),)
+
+    def _confine(self, name: str) -> Path:
+        """Follow links, and refuse a file that lies outside the root."""
         path = Path(os.path.realpath(self._root / name))
-        if climbs or path == self._root or not path.is_relative_to(self._root):
-            raise HTTPError(403, f'the path "{name[:100]}" leads outside its folder')
-        if self._guards_app and _OF_THE_APP.search(self.relative(path)):
+        if (path == self._root and not self._is_folder) or not path.is_relative_to(self._root):
+            raise _outside(name)
+        if self._guards_app and _OF_THE_APP.search(self._relative(path)):
             raise HTTPError(403, f'"{name[:100]}" may be one of the app\'s own files; the step needs a `root` for it')
         return path
 
-    def relative(self, path: Path) -> str:
+    def _relative(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()
+
+    def body(self, name: str) -> bytes | Iterator[bytes]:
+        path = self._confine(name)
+        _note_read(path)
+        if not os.path.isfile(path):
+            raise self.missing(name)
+        return local_blocks(path)
+
+    def draft(self, name: str) -> tuple[str, LocalDraft]:
+        path = self._confine(name)
+        return self._relative(path), LocalDraft(path)
+
+    def folder(self, name: str) -> tuple[PurePosixPath, Callable[[PurePosixPath], Iterator[Entry]]]:
+        return PurePosixPath(self._relative(self._confine(name))), self._entries
+
+    def _entries(self, folder: PurePosixPath) -> Iterator[Entry]:
+        entries = local_entries(self._root / folder)
+        return (each for each in entries if not (self._guards_app and _OF_THE_APP.search(each.name)))
+
+
+class _RemotePlace(_Place):
+    span_kind = "CLIENT"
+
+    def __init__(self, setup: Setup, path: FilePath, is_folder: bool, root: RemoteFolder) -> None:
+        self._server, self._root = root
+        self._closer = setup.resource(partial(_closing, self._server))
+        super().__init__(setup, path, is_folder)
+
+    def _check_at_load(self, name: str) -> None:
+        self._relative(name)
+
+    def _relative(self, name: str) -> PurePosixPath:
+        path = PurePosixPath(name)
+        # A server on Windows takes a backslash for a slash.
+        if path.is_absolute() or ".." in re.split(r"[/\\]", name) or not (path.parts or self._is_folder):
+            raise _outside(name)
+        if not name.isprintable() and re.search(r"[\x00-\x1f\ud800-\udfff]", name):
+            raise HTTPError(400, f"{name[:100]!r} has a character that no remote path may have")
+        return path
+
+    def _on_server(self, path: PurePosixPath) -> str:
+        return "/".join((self._root, *path.parts))
+
+    def _confine(self, name: str) -> str:
+        path = self._on_server(self._relative(name))
+        if not self._path.is_constant and not self._server.is_inside(path, self._root):
+            raise _outside(name)
+        return path
+
+    def missing(self, name: str) -> Exception:
+        error = super().missing(name)
+        if self.is_from_data:
+            return error
+        # A file that another system delivers may only be late, so `retry` can wait for it.
+        return CallError(f"{self._server.label}: {error}", is_transient=True, may_repeat=True)
+
+    async def prepare(self) -> None:
+        await self._closer.get()
+
+    def body(self, name: str) -> bytes | Iterator[bytes]:
+        _note_read(UNCOMPARABLE)
+        try:
+            path = self._confine(name)
+            entry = self._server.stat(path)
+            blocks = self._server.blocks(path, entry)
+            first = next(blocks, b"")  # Read now, so that this step is the one that fails.
+        except FileNotFoundError:
+            raise self.missing(name) from None
+        return first if len(first) == entry.size else chain(iter([first]), blocks)
+
+    def draft(self, name: str) -> tuple[str, RemoteDraft]:
+        return str(self._relative(name)), RemoteDraft(self._server.upload(self._confine(name), type_of(name)))
+
+    def folder(self, name: str) -> tuple[PurePosixPath, Callable[[PurePosixPath], Iterator[Entry]]]:
+        self._confine(name)
+        return self._relative(name), lambda folder: self._server.entries(self._on_server(folder))
+
+
+@asynccontextmanager
+async def _closing(server: FileServer) -> AsyncIterator[None]:
+    try:
+        yield
+    finally:
+        server.close()
+
+
+def _place(setup: Setup, path: FilePath, root: str | None, account: str | None, is_folder: bool = False) -> _Place:
+    """A local root passes over the account, so that a variable can choose between the two."""
+    url = expand_variables(root or "", setup.secrets)
+    if not (scheme := scheme_of(url)):
+        if account is not None and root is None:
+            setup.mistake("an account needs a `root`, such as s3://bucket/folder or sftp://host/folder", "account")
+        return _LocalPlace(setup, path, is_folder, None if root is None else url)
+    if scheme not in REMOTE_SCHEMES:
+        raise DefinitionError(Mistake(f"a root is a local folder, s3:// or sftp://, but not {scheme}://", "root"))
+    if account is not None:
+        if (settings := setup.account(account, scheme)) is None:
+            raise DefinitionError()  # Its mistakes have been reported.
+        url = with_account(url, settings, setup.folder_of(account))
+    try:
+        folder = remote_folder(url, setup.secrets)
+    except DefinitionError as error:
+        raise DefinitionError(*(Mistake(each.message, "root") for each in error.mistakes)) from None
+    return _RemotePlace(setup, path, is_folder, setup.shared.setdefault((RemoteFolder, url), folder))
+
+
+def _outside(name: str) -> HTTPError:
+    return HTTPError(403, f'the path "{name[:100]}" leads outside its folder')
+
+
+def _note_read(path: Path) -> None:
+    if (noted := files_read.get()) is not None:
+        noted.append(path)
 
 
 def _with_variables(path: FilePath, setup: Setup) -> Expression:
@@ -108,13 +269,15 @@ class FileReader(Step):
 
     path: PathSetting
     root: Root = None
+    account: AccountName = None
 
     def build(self, setup: Setup) -> Action:
-        place = _ConfinedPath(setup, self.path, self.root)
+        place = _place(setup, self.path, self.root, self.account)
 
         async def read(document: Document, params: Mapping[str, Any]) -> Binary:
             name = place.name(document, params)
-            return Binary({"content-type": type_of(name)}, await in_thread(_body, place, name))
+            await place.prepare()
+            return Binary({"content-type": type_of(name)}, await in_thread(place.body, name))
 
         return Action(
             read,
@@ -126,24 +289,9 @@ class FileReader(Step):
             shares="nothing",
             means="response",
             source=not place.is_from_data,
-            files=(place.known,) if place.known else (),
+            files=place.files,
+            span_kind=place.span_kind,
         )
-
-
-def _body(place: _ConfinedPath, name: str) -> bytes | Iterator[bytes]:
-    path = place.confine(name)
-    if (noted := files_read.get()) is not None:
-        noted.append(path)
-    if not os.path.isfile(path):
-        message = f'there is no file "{name[:100]}"'
-        raise HTTPError(404, message) if place.is_from_data else FileNotFoundError(message)
-    with path.open("rb") as file:  # Opened now, so that this step is the one that fails.
-        return file.read() if os.fstat(file.fileno()).st_size <= _BLOCK else _blocks(path)
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(partial(file.read, _BLOCK), b"")
 
 
 @step("file_writer")
@@ -160,21 +308,32 @@ class FileWriter(Step):
 
     path: PathSetting
     root: Root = None
+    account: AccountName = None
     if_exists: Annotated[
         Literal["overwrite", "append", "skip", "fail"], Meta(description="What to do where the file is there already.")
     ] = "overwrite"
     write_empty: Annotated[bool, Meta(description="Whether a stream without bytes makes a file.")] = True
 
     def build(self, setup: Setup) -> Action:
-        place = _ConfinedPath(setup, self.path, self.root)
+        place = _place(setup, self.path, self.root, self.account)
+        if self.if_exists == "append" and isinstance(place, _RemotePlace):
+            setup.mistake("a remote file cannot be appended to whole or not at all; write a new file", "if_exists")
         write = partial(self._write, place)
         return Action(
-            write, mode="async", second="params", takes="binary", mutates=False, shares="nothing", means="reply"
+            write,
+            mode="async",
+            second="params",
+            takes="binary",
+            mutates=False,
+            shares="nothing",
+            means="reply",
+            span_kind=place.span_kind,
         )
 
-    async def _write(self, place: _ConfinedPath, binary: Binary, params: Mapping[str, Any]) -> Document:
+    async def _write(self, place: _Place, binary: Binary, params: Mapping[str, Any]) -> Document:
         name = place.name(binary.header, params)
-        draft = _Draft(await in_thread(place.confine, name))
+        await place.prepare()
+        path, draft = await in_thread(place.draft, name)
         try:
             block = bytearray()
             async with aclosing(aiter(binary)) as chunks:
@@ -190,69 +349,83 @@ class FileWriter(Step):
                 raise HTTPError(400, f'"{name[:100]}" cannot be a file: {error.strerror}') from None
             raise
         finally:
-            draft.discard()
+            await _discard(draft)
         if is_wanted and not written and self.if_exists == "fail":
             raise HTTPError(409, f'the file "{name[:100]}" exists already')
-        return {"path": place.relative(draft.target), "size": draft.size if written else 0}
+        return {"path": path, "size": draft.size if written else 0}
 
 
-class _Draft:
-    """A hidden file beside the target, which takes the target's name only when it is whole."""
-
-    def __init__(self, target: Path) -> None:
-        self.target = target
-        self.size = 0
-        self._path = target.with_name(f".{os.urandom(8).hex()}.part")
-        self._file: BinaryIO | None = None
-        self._is_discarded = False
-
-    def write(self, block: bytearray) -> BinaryIO:
-        if self._file is None:
-            self.target.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._path.open("xb+")
-            with suppress(FileNotFoundError):
-                shutil.copymode(self.target, self._path)
-        if self._is_discarded:  # The run was cancelled while this thread opened the file.
-            self.discard()
-        self.size += self._file.write(block)
-        return self._file
-
-    def publish(self, last_block: bytearray, if_exists: str) -> bool:
-        """Say whether the target took the bytes."""
-        file = self.write(last_block)
-        file.flush()
-        if if_exists == "append":
-            _append(self._path, self.target)
-            return True
-        os.fsync(file.fileno())
-        file.close()
-        if if_exists == "overwrite":
-            os.replace(self._path, self.target)
-            return True
-        try:
-            os.link(self._path, self.target)  # Unlike a check and a rename, this cannot lose a race.
-        except FileExistsError:
-            return False
-        return True
-
-    def discard(self) -> None:
-        self._is_discarded = True
-        if self._file is not None:
-            with suppress(OSError):  # What could not be flushed is not wanted.
-                self._file.close()
-            self._path.unlink(missing_ok=True)
+async def _discard(draft: LocalDraft | RemoteDraft) -> None:
+    """A run that is cancelled does not wait for the server, but keeps its slot until the draft is gone."""
+    if isinstance(draft, LocalDraft):
+        return draft.discard()
+    draft.is_discarded = True
+    removal = asyncio.ensure_future(in_thread(draft.discard))
+    linger(removal)
+    if not ((task := asyncio.current_task()) and task.cancelling()):
+        await asyncio.shield(removal)
 
 
-def _append(draft: Path, target: Path) -> None:
-    import fcntl  # Only on POSIX, and only this needs it.
+@step("file_lister")
+class FileLister(Step):
+    """Give each file in a folder as a document with its `path` from the root, `name`, `size` and `modified`.
 
-    with draft.open("rb") as source, target.open("ab", buffering=0) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        size = file.seek(0, os.SEEK_END)
-        try:
-            with open(file.fileno(), "ab", closefd=False) as buffered:
-                shutil.copyfileobj(source, buffered)
-            os.fsync(file.fileno())
-        except OSError:
-            file.truncate(size)
-            raise
+    ```yaml
+    reports:
+      kind: file_lister
+      root: inbox
+      match: "*.csv"
+    ```
+    """
+
+    is_source = True
+    aliases: ClassVar = {"pattern": "match", "glob": "match", "folder": "path"}
+
+    path: Annotated[FilePath, Meta(description="A folder under `root`, or an expression that gives one.")] = FilePath(
+        "."
+    )
+    root: Root = None
+    account: AccountName = None
+    match: Annotated[str, Meta(description="A pattern for the files' names, in any letter case.")] = "*"
+    recursive: Annotated[bool, Meta(description="Whether to list the folders inside it too.")] = False
+
+    def build(self, setup: Setup) -> Action:
+        place = _place(setup, self.path, self.root, self.account, is_folder=True)
+        if "/" in self.match:
+            setup.mistake("the pattern is for names alone; put the folder in `path`, or set `recursive`", "match")
+
+        async def list_files(document: Document, params: Mapping[str, Any]) -> AsyncGenerator[list[Document], None]:
+            name = place.name(document, params)
+            _note_read(UNCOMPARABLE)
+            await place.prepare()
+            try:
+                files = self._walk(*await in_thread(place.folder, name))
+                async with aclosing(batches_in_thread(files, earned=64)) as batches:
+                    async for batch in batches:
+                        yield batch
+            except (FileNotFoundError, NotADirectoryError):
+                raise place.missing(name) from None
+
+        return Action(
+            list_files,
+            shape="batches",
+            mode="async",
+            second="params",
+            writes=False,
+            mutates=False,
+            shares="nothing",
+            means="data",
+            source=not place.is_from_data,
+            span_kind=place.span_kind,
+        )
+
+    def _walk(self, folder: PurePosixPath, entries: Callable[[PurePosixPath], Iterator[Entry]]) -> Iterator[Document]:
+        """Hidden names are left out, since drafts and a queue's own files have them."""
+        for entry in entries(folder):
+            if entry.name.startswith("."):
+                continue
+            path = folder / entry.name
+            if entry.is_folder:
+                yield from self._walk(path, entries) if self.recursive else ()
+            elif fnmatchcase(entry.name.lower(), self.match.lower()):
+                yield {"path": str(path), "name": entry.name, "size": entry.size, "modified": entry.modified}

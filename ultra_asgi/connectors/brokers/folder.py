@@ -26,9 +26,12 @@ from ultra_asgi.errors import DefinitionError
 
 SETTLE = 1.0
 """Seconds for which another program's file must stay unchanged."""
+ABANDONED = 24 * 3600
+"""Seconds after which a draft is taken to be that of a process that was killed."""
 MAX_FILE = 256 << 20
 UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~")
 
+_DRAFT = re.compile(r"\.\d{19}-[0-9a-f]{8}(?:\.\w+)?|\.[0-9a-f]{16}\.part")  # A publisher's, or file_writer's.
 _TYPES = mimetypes.MimeTypes()
 
 
@@ -64,24 +67,31 @@ class FolderQueue(OnDisk, Queue[Any]):
 
     @blocking
     def put(self, messages: Sequence[Message]) -> None:
-        names = []
-        for message in messages:
-            extension = _TYPES.guess_extension(str(message.headers.get("content-type")).partition(";")[0])
-            names.append(name := f"{_serial()}{extension or ''}")
-            _write(self._envelope(name), jsonio.encode(_Envelope(message.id, message.headers)))
-            _write(f"{self._path}/.{name}", message.body)
-        # Flushing after all is written lets the file system commit the batch together.
-        for name in names:
-            _flush(self._envelope(name))
-            _flush(f"{self._path}/.{name}")
-        _flush(self._envelope(""))
-        for name in names:
-            os.rename(f"{self._path}/.{name}", f"{self._path}/{name}")
+        names = [file_name(message) for message in messages]
+        try:
+            for name, message in zip(names, messages, strict=True):
+                _write(self._envelope(name), envelope_of(message))
+                _write(f"{self._path}/.{name}", message.body)
+            # Flushing after all is written lets the file system commit the batch together.
+            for name in names:
+                _flush(self._envelope(name))
+                _flush(f"{self._path}/.{name}")
+            _flush(self._envelope(""))
+            while names:
+                os.rename(f"{self._path}/.{names[0]}", f"{self._path}/{names[0]}")
+                del names[0]
+        finally:
+            for name in names:  # These were not published, and would keep a full disk full.
+                _remove(f"{self._path}/.{name}", self._envelope(name))
         _flush(self._path)
 
     @blocking
     def start_taking(self) -> None:
         self.address.secrets.log(logging.INFO, f"queue {self.name}: watching the folder {self._path}")
+        for name in os.listdir(self._path):
+            with suppress(FileNotFoundError):
+                if _DRAFT.fullmatch(name) and time.time() - os.stat(f"{self._path}/{name}").st_mtime > ABANDONED:
+                    _remove(f"{self._path}/{name}", self._envelope(name[1:]))
 
     @blocking
     def take(self, limit: int, wait: float) -> list[Delivery]:
@@ -155,8 +165,11 @@ class FolderQueue(OnDisk, Queue[Any]):
         for each in deliveries:
             with suppress(KeyError, FileNotFoundError):
                 place = self._held[each.serial]
-                _write(f"{place}/.draft", (each.note or "").encode())
-                os.rename(f"{place}/.draft", f"{place}/.note")
+                try:
+                    _write(f"{place}/.draft", (each.note or "").encode())
+                    os.rename(f"{place}/.draft", f"{place}/.note")
+                finally:
+                    _remove(f"{place}/.draft")
 
     async def renew(self, deliveries: Sequence[Delivery]) -> None:
         await self._hold_for(deliveries, self.lease)
@@ -210,24 +223,43 @@ class FolderQueue(OnDisk, Queue[Any]):
             body = _read(f"{place}/{name}")
         except FileNotFoundError:
             return None
-        with suppress(FileNotFoundError):  # Another program's file has no envelope.
-            envelope = msgspec.json.decode(_read(self._envelope(name)), type=_Envelope)
-            return Message(envelope.id, envelope.headers, body)
-        shown = os.fsencode(name).decode(errors="replace")
-        kind, encoding = _TYPES.guess_type(shown)
-        headers = {"filename": shown, "content-type": kind, "content-encoding": encoding}
-        return Message(shown, {field: value for field, value in headers.items() if value}, body)
+        try:
+            return message_of(name, body, _read(self._envelope(name)))
+        except FileNotFoundError:
+            return message_of(name, body, None)
+
+
+def file_name(message: Message) -> str:
+    """Make up a name that sorts after those before it."""
+    extension = _TYPES.guess_extension(str(message.headers.get("content-type")).partition(";")[0])
+    return f"{_serial()}{extension or ''}"
+
+
+def envelope_of(message: Message) -> bytes:
+    return jsonio.encode(_Envelope(message.id, message.headers))
+
+
+def message_of(name: str, body: bytes, envelope: bytes | None) -> Message:
+    """Another program's file has no envelope, so its name gives its id and headers."""
+    if envelope is not None:
+        with suppress(msgspec.DecodeError):
+            known = msgspec.json.decode(envelope, type=_Envelope)
+            return Message(known.id, known.headers, body)
+    shown = os.fsencode(name).decode(errors="replace")
+    kind, encoding = _TYPES.guess_type(shown)
+    headers = {"filename": shown, "content-type": kind, "content-encoding": encoding}
+    return Message(shown, {field: value for field, value in headers.items() if value}, body)
 
 
 def _message_files(folder: str) -> list[str]:
     try:
         with os.scandir(folder) as entries:
-            return [each.name for each in entries if _is_final(each.name) and each.is_file(follow_symlinks=False)]
+            return [each.name for each in entries if is_final(each.name) and each.is_file(follow_symlinks=False)]
     except FileNotFoundError:
         return []
 
 
-def _is_final(name: str) -> bool:
+def is_final(name: str) -> bool:
     return not (name.startswith((".", "~$")) or name.lower().endswith(UNFINISHED))
 
 
@@ -262,6 +294,12 @@ def _remove_hold(place: str) -> None:
             if name.startswith("."):
                 os.unlink(f"{place}/{name}")
         os.rmdir(place)
+
+
+def _remove(*paths: str) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)
 
 
 def _serial() -> str:

@@ -34,6 +34,7 @@ _BUILT_IN = {
     "collect": "ultra_asgi.steps.split",
     "sort": "ultra_asgi.steps.streams.sort",
     "aggregate": "ultra_asgi.steps.streams.aggregate",
+    "distinct": "ultra_asgi.steps.streams.distinct",
     "batch": "ultra_asgi.steps.streams.slices",
     "join": "ultra_asgi.steps.streams.join",
     "head": "ultra_asgi.steps.streams.slices",
@@ -47,16 +48,21 @@ _BUILT_IN = {
     "csv_parser": "ultra_asgi.steps.binary.formats",
     "json_parser": "ultra_asgi.steps.binary.formats",
     "xml_parser": "ultra_asgi.steps.binary.formats",
+    "excel_parser": "ultra_asgi.steps.binary.excel",
     "multipart_parser": "ultra_asgi.steps.binary.containers",
     "zip_reader": "ultra_asgi.steps.binary.containers",
     "csv_formatter": "ultra_asgi.steps.binary.formats",
     "json_formatter": "ultra_asgi.steps.binary.formats",
     "xml_formatter": "ultra_asgi.steps.binary.formats",
+    "excel_formatter": "ultra_asgi.steps.binary.excel",
     "to_document": "ultra_asgi.steps.binary.conversion",
     "to_binary": "ultra_asgi.steps.binary.conversion",
     "file_reader": "ultra_asgi.steps.files",
     "file_writer": "ultra_asgi.steps.files",
+    "file_lister": "ultra_asgi.steps.files",
 }
+# A program written for 0.1.0 may declare one of these itself, and its own then wins.
+_NEWER = {"log", "transaction", "schedule", "distinct", "file_lister", "excel_parser", "excel_formatter"}
 
 
 class Step(Settings, forbid_unknown_fields=True):
@@ -74,7 +80,7 @@ class Step(Settings, forbid_unknown_fields=True):
         return _run_action(self)
 
 
-KINDS: Registry[type[Step]] = Registry("kind", "ultra_asgi.steps", _BUILT_IN)
+KINDS: Registry[type[Step]] = Registry("kind", "ultra_asgi.steps", _BUILT_IN, yielding=_NEWER & _BUILT_IN.keys())
 
 
 def step(kind: str) -> Callable[[T], T]:

@@ -1,0 +1,253 @@
+"""A queue as a folder in S3 or behind SFTP: each file in it is a message.
+
+S3 has no rename, so a file stays where it is until it is acknowledged. A consumer holds it by creating
+`.held/<digest of its name>-<turn>`, which succeeds for one process only, and renews by rewriting that file. Once a hold
+has expired, the next consumer creates the next turn's. Holds are removed only after their message.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.contract import Counts, Delivery, Message, Queue
+from ultra_asgi.connectors.brokers.folder import MAX_FILE, envelope_of, file_name, is_final, message_of
+from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, blocking
+from ultra_asgi.connectors.brokers.registry import broker
+from ultra_asgi.connectors.files.accounts import RemoteFolder, remote_folder
+from ultra_asgi.connectors.files.server import Entry, FileChanged
+from ultra_asgi.errors import CallError
+
+SETTLE = 5.0
+"""Seconds for which another program's file must stay unchanged, on a server that shows it before it is whole."""
+IDLE = 1.0
+"""Seconds between two listings that find nothing. Each is a request, which S3 charges for."""
+MAX_HELD = 64
+"""Messages that one consumer holds. Each is renewed by a request of its own."""
+_LONGEST_TAKE = 0.25
+
+
+class _Hold(msgspec.Struct):
+    expiry: float
+    note: str | None = None
+    version: int = 1
+
+
+class _Receipt(NamedTuple):
+    entry: Entry
+    turn: int
+
+
+@broker("s3", "sftp")
+class RemoteFolderQueue(OnDisk, Queue[Any]):
+    url_options = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._server, root = _folder_at(self.address)
+        self._path = f"{root}/{self.name}"
+        self._held: dict[str, _Receipt] = {}
+        self._listed: deque[tuple[Entry, int]] = deque()
+        """Each file that may be free, with its latest turn."""
+        self._unsettled: dict[Entry, float] = {}
+        self._reported: set[str] = set()
+
+    @staticmethod
+    def check_address(address: Address) -> None:
+        _folder_at(address)
+
+    def open_files(self, closing: ExitStack) -> None:
+        closing.callback(self._server.close)
+        self._files(".held")  # A wrong password or bucket shows now.
+
+    async def put(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            await self._put(message)
+
+    @blocking
+    def _put(self, message: Message) -> None:
+        name = file_name(message)
+        self._server.write(f"{self._path}/.headers/{name}", envelope_of(message))
+        try:
+            self._server.write(f"{self._path}/{name}", message.body)
+        except CallError as error:
+            if not error.is_transient:  # Otherwise the file may have arrived all the same, and needs its envelope.
+                self._server.remove(f"{self._path}/.headers/{name}")
+            raise
+
+    async def take(self, limit: int, wait: float) -> list[Delivery]:
+        if len(self._held) >= MAX_HELD:
+            return []
+        taken = await self._take(min(limit, MAX_HELD - len(self._held)))
+        if not (taken or self._listed):
+            await asyncio.sleep(min(wait, IDLE))
+        return taken
+
+    @blocking
+    def _take(self, limit: int) -> list[Delivery]:
+        if not self._listed:
+            settled, turns = self._settled(), self._turns()
+            self._listed.extend((each, turns.get(_digest(each), 0)) for each in settled if each.name not in self._held)
+        taken: list[Delivery] = []
+        size, deadline = 0, time.monotonic() + _LONGEST_TAKE
+        while self._listed and len(taken) < limit and size <= MAX_TAKE_BYTES:
+            if delivery := self._try_to_hold(*self._listed.popleft()):
+                taken.append(delivery)
+                size += len(delivery.body)
+            if time.monotonic() > deadline:  # Renewals wait for this thread.
+                break
+        # Only now, so that the holds of a take that failed are left to expire.
+        self._held.update((each.receipt.entry.name, each.receipt) for each in taken)
+        return taken
+
+    def _try_to_hold(self, entry: Entry, last_turn: int) -> Delivery | None:
+        last = self._read_hold(entry, last_turn) if last_turn else _Hold(0)
+        if last is None or last.expiry > time.time():
+            return None
+        turn = last_turn + 1
+        if not self._write_hold(entry, turn, _Hold(time.time() + self.lease, last.note), overwrite=False):
+            return None
+        try:
+            now = self._server.stat(f"{self._path}/{entry.name}")
+            message = self._read_message(now) if _is_same(now, entry) else None
+        except FileNotFoundError:
+            message = None
+        if message is None:  # It was acknowledged or replaced since the listing.
+            self._server.remove(self._hold_path(entry, turn))
+            return None
+        serial, receipt = (entry.name, turn), _Receipt(now, turn)
+        return Delivery(message.id, message.headers, message.body, serial, receipt, last_turn > 0, last.note)
+
+    def _settled(self) -> list[Entry]:
+        """List what was published or has not changed lately."""
+        files = self._messages()
+        if not (files and self._server.shows_partial_files):
+            return files
+        now, published = time.monotonic(), {each.name for each in self._files(".headers")}
+        self._unsettled = {each: self._unsettled.get(each, now) for each in files if each.name not in published}
+        return [each for each in files if each.name in published or now - self._unsettled[each] >= SETTLE]
+
+    def _messages(self) -> list[Entry]:
+        files = [each for each in self._files("") if is_final(each.name)]
+        for each in files:
+            if each.size > MAX_FILE and each.name not in self._reported:
+                self._reported.add(each.name)
+                warning = f"{each.name!r} is left alone: it is larger than {MAX_FILE >> 20} MiB"
+                self.address.secrets.log(logging.WARNING, f"queue {self.name}: {warning}")
+        return [each for each in files if each.size <= MAX_FILE]
+
+    def _files(self, folder: str) -> list[Entry]:
+        try:
+            return [each for each in self._server.entries(f"{self._path}/{folder}".rstrip("/")) if not each.is_folder]
+        except FileNotFoundError:
+            return []
+
+    def _turns(self) -> dict[str, int]:
+        """Give the latest turn of each file that has been held, by the digest of its name."""
+        turns: dict[str, int] = {}
+        for each in self._files(".held"):
+            digest, _, turn = each.name.partition("-")
+            if turn.isdecimal():
+                turns[digest] = max(turns.get(digest, 0), int(turn))
+        return turns
+
+    async def ack(self, deliveries: Sequence[Delivery]) -> None:
+        for each in deliveries:
+            await self._ack(*each.receipt)
+
+    @blocking
+    def _ack(self, entry: Entry, turn: int) -> None:
+        path = f"{self._path}/{entry.name}"
+        with suppress(FileNotFoundError):
+            if self._server.stat(path) == entry:  # A new file of the same name is a new message.
+                self._server.remove(path)
+        self._server.remove(f"{self._path}/.headers/{entry.name}")
+        for each in range(turn, 0, -1):
+            self._server.remove(self._hold_path(entry, each))
+        self._held.pop(entry.name, None)
+
+    async def note(self, deliveries: Sequence[Delivery]) -> None:
+        await self.renew(deliveries)
+
+    async def renew(self, deliveries: Sequence[Delivery]) -> None:
+        for each in deliveries:
+            await self._hold_for(each, self.lease)
+
+    async def release(self, deliveries: Sequence[Delivery]) -> None:
+        for each in deliveries:
+            await self._hold_for(each, 0)
+
+    @blocking
+    def _hold_for(self, delivery: Delivery, seconds: float) -> None:
+        entry, turn = delivery.receipt
+        if self._held.get(entry.name) == delivery.receipt:
+            if not seconds:
+                del self._held[entry.name]
+            self._write_hold(entry, turn, _Hold(seconds and time.time() + seconds, delivery.note), overwrite=True)
+
+    @blocking
+    def count(self) -> Counts:
+        files, turns = self._messages(), self._turns()
+        holds = [self._read_hold(each, turns[_digest(each)]) for each in files if _digest(each) in turns]
+        in_flight = sum(hold is None or hold.expiry > time.time() for hold in holds)
+        return Counts(len(files) - in_flight, in_flight)
+
+    async def browse(self) -> AsyncIterator[Message]:
+        for entry in await blocking(RemoteFolderQueue._messages)(self):
+            if message := await blocking(RemoteFolderQueue._read_message)(self, entry):
+                yield message
+
+    def _hold_path(self, entry: Entry, turn: int) -> str:
+        return f"{self._path}/.held/{_digest(entry)}-{turn}"
+
+    def _write_hold(self, entry: Entry, turn: int, hold: _Hold, overwrite: bool) -> bool:
+        return self._server.write(self._hold_path(entry, turn), msgspec.json.encode(hold), overwrite)
+
+    def _read_hold(self, entry: Entry, turn: int) -> _Hold | None:
+        """Give `None` where its holder has just renewed or removed it."""
+        try:
+            return msgspec.json.decode(self._server.read(self._hold_path(entry, turn)), type=_Hold)
+        except (FileNotFoundError, FileChanged):
+            return None
+        except msgspec.DecodeError:
+            return _Hold(0)
+
+    def _read_message(self, entry: Entry) -> Message | None:
+        envelope = None
+        with suppress(FileNotFoundError):  # Read first, since an acknowledgement removes it after the file.
+            envelope = self._server.read(f"{self._path}/.headers/{entry.name}")
+        try:
+            return message_of(entry.name, b"".join(self._server.blocks(f"{self._path}/{entry.name}", entry)), envelope)
+        except (FileNotFoundError, FileChanged):
+            return None
+        except CallError as error:
+            if error.is_transient:
+                raise
+            if entry.name not in self._reported:  # One file that cannot be read must not stop the others.
+                self._reported.add(entry.name)
+                self.address.secrets.log(logging.WARNING, f"queue {self.name}: {entry.name!r} is left alone: {error}")
+            return None
+
+
+def _folder_at(address: Address) -> RemoteFolder:
+    login = f"{quote(address.user, safe='')}:{quote(address.password, safe='')}"
+    return remote_folder(
+        f"{address.scheme}://{login}@{address.hosts[0]}{address.path}?{address.query}", address.secrets
+    )
+
+
+def _digest(entry: Entry) -> str:
+    return sha256(entry.name.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+def _is_same(one: Entry, other: Entry) -> bool:
+    """S3's listings give a time more exactly than its other answers do, so there the tag decides."""
+    return one.tag == other.tag if one.tag else one == other

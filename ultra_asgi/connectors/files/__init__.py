@@ -1,0 +1,1 @@
+"""Files: on this machine, in S3, or behind SFTP."""

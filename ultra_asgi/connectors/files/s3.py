@@ -1,0 +1,181 @@
+"""Files in an S3 bucket. An object appears only when its upload completes, so no draft needs a name."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ultra_asgi.connectors.files.server import BLOCK, Entry, FileChanged, FileServer, Upload
+from ultra_asgi.errors import CallError, needs_extra
+
+with needs_extra("s3"):
+    from botocore import exceptions as boto_errors  # type: ignore[import-untyped,unused-ignore]
+    from fsspec.asyn import sync  # type: ignore[import-untyped]
+    from s3fs import S3FileSystem  # type: ignore[import-untyped]
+
+_PASSING_CODES = ("RequestTimeout", "SlowDown", "ConditionalRequestConflict")
+_PRECONDITION_FAILED = 412
+
+
+class S3Server(FileServer):
+    shows_partial_files = False
+
+    def __init__(self, bucket: str, settings: Mapping[str, Any]) -> None:
+        self.label = f"s3://{bucket}"
+        self._bucket = bucket
+        self._settings = {name: value or None for name, value in settings.items()}
+        self._lock = threading.Lock()
+        self._system: Any = None
+
+    def _file_system(self) -> Any:
+        settings = self._settings
+        with self._lock:
+            if self._system is None:
+                system = S3FileSystem(
+                    key=settings["access_key_id"],
+                    secret=settings["secret_access_key"],
+                    token=settings["session_token"],
+                    endpoint_url=settings["endpoint_url"],
+                    client_kwargs={"region_name": settings["region"]},
+                    config_kwargs={
+                        "connect_timeout": settings["timeout"],
+                        "read_timeout": settings["timeout"],
+                        "retries": {"mode": "standard", "total_max_attempts": 3},
+                    },
+                    skip_instance_cache=True,
+                    use_listings_cache=False,
+                )
+                system.retries = 1  # botocore has tried again already.
+                system.connect()
+                self._system = system
+            return self._system
+
+    @contextmanager
+    def _failures(self, may_repeat: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            response = getattr(error.__cause__ or error, "response", None) or {}
+            code = response.get("Error", {}).get("Code", "")
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            if status == 404 and code in ("404", "NoSuchKey"):
+                raise FileNotFoundError(code) from None
+            if status is None:
+                is_setup = isinstance(
+                    error, boto_errors.NoCredentialsError | boto_errors.ParamValidationError | ValueError
+                )
+                cause = str(error) or type(error).__name__
+                raise self.failure(cause, is_transient=not is_setup, may_repeat=may_repeat) from None
+            is_transient = status >= 500 or status == 429 or code in _PASSING_CODES
+            failure = self.failure(f"{code}: {error}", is_transient=is_transient, may_repeat=may_repeat)
+            failure.upstream_status = status
+            raise failure from None
+
+    def call(self, method: str, may_repeat: bool = True, **arguments: Any) -> Any:
+        """Objects are named by their keys, since the file system's paths give `?versionId=` a meaning."""
+        with self._failures(may_repeat):
+            return self._file_system().call_s3(method, Bucket=self._bucket, **arguments)
+
+    def path_of(self, url_path: str) -> str:
+        return url_path
+
+    def is_inside(self, path: str, root: str) -> bool:
+        return True  # A key is only text, and there are no links.
+
+    def stat(self, path: str) -> Entry:
+        head = self.call("head_object", Key=_key(path))
+        return Entry(path.rpartition("/")[2], False, head["ContentLength"], head["LastModified"], head["ETag"])
+
+    def read_block(self, path: str, entry: Entry, start: int) -> bytes:
+        span = f"bytes={start}-{min(start + BLOCK, entry.size) - 1}"
+        try:
+            body = self.call("get_object", Key=_key(path), Range=span, IfMatch=entry.tag)["Body"]
+        except CallError as error:
+            if error.upstream_status == _PRECONDITION_FAILED:
+                raise FileChanged(self, path) from None
+            raise
+        with self._failures():
+            data: bytes = sync(self._file_system().loop, _read_all, body)
+        return data
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        prefix = _key(f"{folder}/")
+        place: dict[str, Any] = {}
+        while True:
+            page = self.call("list_objects_v2", Prefix=prefix, Delimiter="/", **place)
+            for each in page.get("CommonPrefixes", ()):
+                if name := each["Prefix"][len(prefix) : -1]:
+                    yield Entry(name, True)
+            for each in page.get("Contents", ()):
+                if name := each["Key"][len(prefix) :]:  # Consoles mark a folder by an object of its own name.
+                    yield Entry(name, False, each["Size"], each["LastModified"], each["ETag"])
+            if not page.get("IsTruncated"):
+                return
+            place = {"ContinuationToken": page["NextContinuationToken"]}
+
+    def upload(self, path: str, content_type: str) -> Upload:
+        return _Upload(self, _key(path), content_type)
+
+    def remove(self, path: str) -> None:
+        self.call("delete_object", Key=_key(path))
+
+    def close(self) -> None:
+        self._system = None  # s3fs closes its session when the last call lets go of it.
+
+
+class _Upload(Upload):
+    """One request for a small file, and a multipart upload for a larger one. An s3fs file would publish a part of
+    itself if it were collected unclosed."""
+
+    def __init__(self, server: S3Server, key: str, content_type: str) -> None:
+        self._call = server.call
+        self._key = key
+        self._content_type = content_type
+        self._whole = b""
+        self._multipart: dict[str, Any] = {}
+        self._parts: list[dict[str, Any]] = []
+
+    def write(self, block: bytes, is_last: bool) -> None:
+        if is_last and not self._multipart:
+            self._whole = block
+            return
+        if not self._multipart:
+            begun = self._call("create_multipart_upload", Key=self._key, ContentType=self._content_type)
+            self._multipart = {"Key": self._key, "UploadId": begun["UploadId"]}
+        if block:
+            number = len(self._parts) + 1
+            sent = self._call("upload_part", PartNumber=number, Body=block, **self._multipart)
+            self._parts.append({"PartNumber": number, "ETag": sent["ETag"]})
+
+    def publish(self, overwrite: bool) -> bool:
+        request: dict[str, Any] = {} if overwrite else {"IfNoneMatch": "*"}
+        if self._multipart:
+            method = "complete_multipart_upload"
+            request |= {"MultipartUpload": {"Parts": self._parts}, **self._multipart}
+        else:
+            method = "put_object"
+            request |= {"Key": self._key, "Body": self._whole, "ContentType": self._content_type}
+        try:
+            self._call(method, may_repeat=overwrite, **request)
+        except CallError as error:
+            if error.upstream_status == _PRECONDITION_FAILED:
+                return False
+            raise
+        self._multipart = {}
+        return True
+
+    def discard(self) -> None:
+        if self._multipart:
+            self._call("abort_multipart_upload", **self._multipart)
+            self._multipart = {}
+
+
+def _key(path: str) -> str:
+    return path.removeprefix("/")
+
+
+async def _read_all(body: Any) -> Any:
+    try:
+        return await body.read()
+    finally:
+        body.close()

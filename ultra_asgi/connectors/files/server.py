@@ -1,0 +1,102 @@
+"""What the file steps and the folder queue need of a server. Every method blocks, and any thread may call it.
+
+A missing file is a `FileNotFoundError`, and every other failure is a `CallError`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from datetime import datetime
+from typing import ClassVar, NamedTuple
+
+from ultra_asgi.errors import CallError
+
+BLOCK = 8 << 20
+"""Bytes that are read or written at a time. S3 takes 10,000 parts, each of 5 MiB or more."""
+
+
+class Entry(NamedTuple):
+    name: str
+    is_folder: bool
+    size: int = 0
+    modified: datetime | None = None
+    tag: str = ""
+    """What else changes with the content."""
+
+
+class Upload(ABC):
+    """A file that nobody sees until it is published."""
+
+    @abstractmethod
+    def write(self, block: bytes, is_last: bool) -> None:
+        """Add a block. Each but the last has `BLOCK` bytes."""
+
+    @abstractmethod
+    def publish(self, overwrite: bool) -> bool:
+        """Give the file its name, and say whether it could have it."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Remove whatever has not been published."""
+
+
+class FileServer(ABC):
+    shows_partial_files: ClassVar[bool]
+    """Whether another program's file can be seen before it is whole."""
+    label: str
+    """Its URL, without credentials."""
+
+    @abstractmethod
+    def path_of(self, url_path: str) -> str:
+        """Give the server's spelling of the path in a URL."""
+
+    @abstractmethod
+    def is_inside(self, path: str, root: str) -> bool:
+        """Say whether `path` is still under `root` as the server reads it."""
+
+    @abstractmethod
+    def stat(self, path: str) -> Entry:
+        """Describe a file. A folder counts as missing."""
+
+    @abstractmethod
+    def read_block(self, path: str, entry: Entry, start: int) -> bytes:
+        """Read up to `BLOCK` bytes of the file that `entry` describes, and fail if it has changed since."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> Iterator[Entry]:
+        """List a folder's files and folders, without links."""
+
+    @abstractmethod
+    def upload(self, path: str, content_type: str) -> Upload: ...
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Remove a file, if it is there."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the idle connections. A later call opens another."""
+
+    def blocks(self, path: str, entry: Entry) -> Iterator[bytes]:
+        for position in range(0, entry.size, BLOCK):
+            yield self.read_block(path, entry, position)
+
+    def read(self, path: str) -> bytes:
+        return b"".join(self.blocks(path, self.stat(path)))
+
+    def write(self, path: str, data: bytes, overwrite: bool = True) -> bool:
+        upload = self.upload(path, "application/octet-stream")
+        try:
+            for start in range(0, len(data) or 1, BLOCK):
+                upload.write(data[start : start + BLOCK], start + BLOCK >= len(data))
+            return upload.publish(overwrite)
+        finally:
+            upload.discard()
+
+    def failure(self, cause: object, *, is_transient: bool, may_repeat: bool = True) -> CallError:
+        return CallError(f"{self.label}: {cause}", is_transient=is_transient, may_repeat=may_repeat)
+
+
+class FileChanged(CallError):
+    def __init__(self, server: FileServer, path: str) -> None:
+        message = f'{server.label}: "{path}" changed while it was being read'
+        super().__init__(message, is_transient=True, may_repeat=True)

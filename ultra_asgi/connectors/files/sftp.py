@@ -1,0 +1,304 @@
+"""Files behind SFTP.
+
+A connection serves one thread at a time. It is borrowed for one block and never for a whole file, so that a copy from a
+server to itself cannot wait for its own connection, and a stream that is abandoned holds nothing.
+"""
+
+import io
+import os
+import posixpath
+import stat
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from ultra_asgi.connectors.files.server import BLOCK, Entry, FileChanged, FileServer, Upload
+from ultra_asgi.errors import CallError, DefinitionError, needs_extra
+
+with needs_extra("sftp"):
+    import paramiko  # type: ignore[import-untyped]
+    from fsspec.implementations.sftp import SFTPFileSystem  # type: ignore[import-untyped]
+
+MAX_CONNECTIONS = 4  # OpenSSH begins to refuse when ten are logging in at once.
+
+_KEY_TYPES = (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey)
+_LOST = (EOFError, TimeoutError, ConnectionError, paramiko.SSHException, paramiko.SFTPError)
+
+
+class _UnknownHost(Exception):
+    """The server's key is not one that we were told to expect."""
+
+
+class _HostKeys(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+    """Judges the server's key, before any credential is sent."""
+
+    def __init__(self, pinned: str, known_hosts: str) -> None:
+        self._pinned = pinned.split()
+        self._file = os.path.expanduser(known_hosts or "~/.ssh/known_hosts")
+
+    def known(self, host: str) -> list[Any]:
+        if self._pinned or not os.path.exists(self._file):
+            return []
+        keys, revoked = paramiko.HostKeys(), set()
+        with open(self._file, errors="replace") as file:
+            for line in map(str.strip, file):
+                if line.startswith("@revoked"):
+                    revoked.update(line.split())
+                elif line and not line.startswith(("#", "@")):
+                    with suppress(paramiko.SSHException, paramiko.hostkeys.InvalidHostKey):
+                        entry = paramiko.hostkeys.HostKeyEntry.from_line(line)
+                        for name in entry.hostnames if entry else ():
+                            keys.add(name, entry.key.get_name(), entry.key)
+        return [key for key in (keys.lookup(host) or {}).values() if key.get_base64() not in revoked]
+
+    def unwanted_types(self, host: str) -> list[str]:
+        """A server has several keys, and must be asked for one of a type that we know."""
+        every = ["ssh-ed25519", *(f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)), "ssh-rsa"]
+        wanted = {*self._pinned, *(key.get_name() for key in self.known(host))}.intersection(every)
+        unwanted = [name for name in every if wanted and name not in wanted]
+        return [*unwanted, "rsa-sha2-256", "rsa-sha2-512"] if "ssh-rsa" in unwanted else unwanted
+
+    def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+        known = self.known(hostname)
+        if key.get_base64() in self._pinned or key.fingerprint in self._pinned or key in known:
+            return
+        state = "is not the expected one, so this may be another server" if self._pinned or known else "is unknown"
+        raise _UnknownHost(
+            f"its host key {state}. Once its owner confirms the fingerprint {key.fingerprint}, set the account's "
+            f'`host_key: "{key.get_name()} {key.get_base64()}"`, or add the key to {self._file}'
+        )
+
+
+class _FileSystem(SFTPFileSystem):  # type: ignore[misc]
+    cachable = False
+
+    def _connect(self) -> None:
+        """Unlike fsspec's own, this leaves no connection open when the login fails."""
+        options = dict(self.ssh_kwargs)
+        self.client = paramiko.SSHClient()
+        self.client.set_missing_host_key_policy(options.pop("host_keys"))
+        try:
+            self.client.connect(self.host, **options)
+            self.ftp = self.client.open_sftp()
+        except BaseException:
+            self.client.close()
+            raise
+        self.ftp.get_channel().settimeout(options["timeout"])
+        self.client.get_transport().set_keepalive(30)
+
+
+class SftpServer(FileServer):
+    shows_partial_files = True
+
+    def __init__(self, host: str, port: int, settings: Mapping[str, Any]) -> None:
+        self.label = f"sftp://{host}:{port}"
+        self._host, self._port, self._settings = host, port, settings
+        self._key = _private_key(settings)
+        self._idle: list[_FileSystem] = []
+        self._slots = threading.Semaphore(MAX_CONNECTIONS)
+        self._closings = 0
+
+    def _connect(self) -> _FileSystem:
+        settings = self._settings
+        host_keys = _HostKeys(settings["host_key"], settings["known_hosts"])
+        name = self._host if self._port == 22 else f"[{self._host}]:{self._port}"
+        try:
+            return _FileSystem(
+                self._host,
+                port=self._port,
+                username=settings["username"],
+                password=settings["password"] or None,
+                pkey=self._key,
+                allow_agent=False,
+                look_for_keys=False,
+                host_keys=host_keys,
+                disabled_algorithms={"keys": host_keys.unwanted_types(name)},
+                **dict.fromkeys(("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), settings["timeout"]),
+            )
+        except (_UnknownHost, paramiko.AuthenticationException, paramiko.ssh_exception.IncompatiblePeer) as error:
+            raise self.failure(error, is_transient=False) from None
+        except (OSError, *_LOST) as error:
+            raise self.failure(str(error) or "no answer", is_transient=True) from None
+
+    def _borrow(self) -> _FileSystem:
+        with suppress(IndexError):
+            while (system := self._idle.pop()).ftp.get_channel().closed:
+                system.client.close()
+            return system
+        return self._connect()
+
+    @contextmanager
+    def session(self, path: str, may_repeat: bool = True) -> Iterator[Any]:
+        """Lend a file system for some work on `path`."""
+        with self._slots:
+            closings, system = self._closings, self._borrow()
+            is_sound = True
+            try:
+                yield system
+            except (FileNotFoundError, CallError):
+                raise
+            except (OSError, *_LOST) as error:
+                is_sound = not (isinstance(error, _LOST) or system.ftp.get_channel().closed)
+                cause = f'"{path}": {str(error) or "no answer"}'
+                raise self.failure(cause, is_transient=not is_sound, may_repeat=may_repeat) from None
+            finally:
+                if is_sound and closings == self._closings:
+                    self._idle.append(system)
+                else:
+                    system.client.close()
+
+    def path_of(self, url_path: str) -> str:
+        """As in curl, `/~` is the user's home. So is a URL without a path."""
+        is_from_home = url_path in ("", "/~") or url_path.startswith("/~/")
+        return f".{url_path[2:]}" if is_from_home else url_path
+
+    def is_inside(self, path: str, root: str) -> bool:
+        with self.session(path) as system:
+            real_root = _real_path(system.ftp, root)
+            return posixpath.commonpath([real_root, _real_path(system.ftp, path)]) == real_root
+
+    def stat(self, path: str) -> Entry:
+        with self.session(path) as system:
+            status = system.ftp.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise FileNotFoundError(path)
+        return _entry(posixpath.basename(path), status)
+
+    def read_block(self, path: str, entry: Entry, start: int) -> bytes:
+        size = min(BLOCK, entry.size - start)
+        with self.session(path) as system, system.ftp.open(path, "rb") as file:
+            if _entry(entry.name, file.stat()) != entry:
+                raise FileChanged(self, path)
+            # Small pieces, asked for all at once, since paramiko joins a large one in quadratic time.
+            step = file.MAX_REQUEST_SIZE
+            data = b"".join(file.readv([(start + at, min(step, size - at)) for at in range(0, size, step)]))
+            if len(data) != size or _entry(entry.name, file.stat()) != entry:
+                raise FileChanged(self, path)
+        return data
+
+    def entries(self, folder: str) -> Iterator[Entry]:
+        with self.session(folder) as system:
+            listed = sorted(system.ftp.listdir_attr(folder or "/"), key=lambda each: each.filename)
+        for each in listed:
+            if (stat.S_ISREG(each.st_mode) or stat.S_ISDIR(each.st_mode)) and "/" not in each.filename:
+                yield _entry(each.filename, each)
+
+    def upload(self, path: str, content_type: str) -> Upload:
+        return _Upload(self, path)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError), self.session(path) as system:
+            system.ftp.remove(path)
+
+    def close(self) -> None:
+        self._closings += 1
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().client.close()
+
+
+class _Upload(Upload):
+    """A hidden file beside the target, which takes the target's name once it is whole."""
+
+    def __init__(self, server: SftpServer, target: str) -> None:
+        self._server = server
+        self._target = target
+        self._draft = f"{posixpath.dirname(target)}/.{os.urandom(8).hex()}.part"
+        self._size = 0
+        self._may_exist = False
+
+    def write(self, block: bytes, is_last: bool) -> None:
+        with self._server.session(self._target) as system:
+            with self._open(system) as file:
+                file.seek(self._size)
+                file.set_pipelined()
+                file.write(memoryview(block))
+            self._size += len(block)
+            if system.ftp.stat(self._draft).st_size != self._size:  # A pipelined write can fail in silence.
+                raise OSError("the server did not store all of it; is its disk full?")
+
+    def _open(self, system: Any) -> Any:
+        if self._may_exist:
+            return system.ftp.open(self._draft, "r+b", 0)
+        self._may_exist = True
+        try:
+            file = system.ftp.open(self._draft, "wb", 0)
+        except FileNotFoundError:
+            _make_folder(system, posixpath.dirname(self._draft))
+            file = system.ftp.open(self._draft, "wb", 0)
+        with suppress(OSError):  # A file that is replaced keeps its permissions, where the server allows.
+            file.chmod(stat.S_IMODE(system.ftp.stat(self._target).st_mode) | stat.S_IWUSR)
+        return file
+
+    def publish(self, overwrite: bool) -> bool:
+        with self._server.session(self._target, may_repeat=overwrite) as system:
+            if overwrite:
+                try:
+                    system.ftp.posix_rename(self._draft, self._target)
+                except OSError:  # It is an extension. The plain rename serves a name that is new.
+                    system.ftp.rename(self._draft, self._target)
+            else:
+                if system.exists(self._target):  # Some servers replace a file, though the protocol forbids it.
+                    return False
+                try:
+                    system.ftp.rename(self._draft, self._target)
+                except OSError:
+                    if system.exists(self._target):
+                        return False
+                    raise
+        self._may_exist = False
+        return True
+
+    def discard(self) -> None:
+        if self._may_exist:
+            self._server.remove(self._draft)
+            self._may_exist = False
+
+
+def _make_folder(system: Any, folder: str) -> None:
+    """Unlike `makedirs`, this bears another writer that makes the same folders."""
+    if (parent := posixpath.dirname(folder)) not in ("", folder) and not system.exists(parent):
+        _make_folder(system, parent)
+    try:
+        system.ftp.mkdir(folder)
+    except OSError:
+        if not system.isdir(folder):
+            raise
+
+
+def _real_path(ftp: Any, path: str) -> str:
+    """Follow the links in as much of `path` as exists."""
+    missing: list[str] = []
+    while True:
+        try:
+            return posixpath.join(str(ftp.normalize(path)), *reversed(missing))
+        except FileNotFoundError:
+            path, name = posixpath.split(path)
+            if not (path and name):
+                raise
+            missing.append(name)
+
+
+def _entry(name: str, status: Any) -> Entry:
+    modified = datetime.fromtimestamp(status.st_mtime or 0, UTC)
+    return Entry(name, stat.S_ISDIR(status.st_mode), status.st_size or 0, modified)
+
+
+def _private_key(settings: Mapping[str, Any]) -> Any:
+    text = settings["private_key"]
+    if settings["key_file"] and not text:
+        try:
+            with open(os.path.expanduser(settings["key_file"]), errors="replace") as file:
+                text = file.read()
+        except OSError as error:
+            raise DefinitionError(f"`key_file` cannot be read: {error.strerror}") from None
+    if not (text or settings["key_file"]):
+        return None
+    for kind in _KEY_TYPES:
+        with suppress(paramiko.SSHException, ValueError, IndexError):
+            return kind.from_private_key(io.StringIO(text), settings["passphrase"] or None)
+    raise DefinitionError(
+        "the private key is not an Ed25519, ECDSA or RSA key, or its `passphrase` is wrong or missing"
+    )

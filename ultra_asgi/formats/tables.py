@@ -1,0 +1,91 @@
+"""The rules for columns that CSV files and workbooks share: how rows become documents, and documents rows."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ultra_asgi.document import Document
+from ultra_asgi.document.streams import Failed
+from ultra_asgi.errors import HTTPError
+from ultra_asgi.expressions import type_name
+from ultra_asgi.formats.csv_layout import MAX_COLUMNS
+from ultra_asgi.formats.reading import bad_row
+from ultra_asgi.redaction import CREDENTIALS, without_credentials
+
+MAX_NAME = 1024  # Every document repeats each name, so a long one would multiply a small file.
+
+
+def column_names(cells: list[str], columns: list[str], has_header: bool, place: str) -> list[str]:
+    """Name the columns by a table's first row and the setting `columns`. `place` names that row in an error."""
+    if not has_header:
+        return columns or [f"column_{index + 1}" for index in range(len(cells))]
+    if columns and (len(cells) < len(columns) or any(cells[len(columns) :])):
+        raise HTTPError(400, f"{place} has {len(cells)} names, but `columns` has {len(columns)}")
+    # Data frames are saved with their index in a first column that has no name.
+    return columns + cells[len(columns) :] if columns else [cells[0] or "column_1", *cells[1:]]
+
+
+class Table:
+    """Turns rows into documents. No cell is ever shifted or dropped: a row that does not fit is an error.
+
+    `names` has "" for a column that has no name, and so must stay empty.
+    """
+
+    format = "CSV"
+    empty: str | None = ""
+    """The value of an empty cell."""
+    advice_if_wide = "; a cell that holds the delimiter needs quotes"
+
+    def __init__(self, names: Sequence[str], row: int, padded_width: int, pad: bool) -> None:
+        place = f"{self.format} row {row}"
+        if len(names) > MAX_COLUMNS:
+            raise HTTPError(413, f"{place} has more than {MAX_COLUMNS:,} columns")
+        for name, count in Counter(names).items():
+            if len(name) > MAX_NAME:
+                raise HTTPError(413, f"{place} has a column name of more than {MAX_NAME:,} characters")
+            if name and count > 1:
+                raise HTTPError(400, f'{place} names two columns "{name[:100]}"; rename one, or set `columns`')
+        self._names = names
+        self._named = [(name, place) for place, name in enumerate(names) if name]
+        self._unnamed = [place for place, name in enumerate(names) if not name]
+        self._narrowest = 1 if pad else self._named[-1][1] + 1
+        self._widest = max(len(names), padded_width)
+
+    def document(self, cells: list[Any], row: int) -> Document | Failed:
+        count, width, empty = len(cells), len(self._names), self.empty
+        if not self._narrowest <= count <= self._widest or any(cells[width:]):
+            hint = self.advice_if_wide if count > width else ""
+            cause = f"has {count} cell{'s' * (count > 1)}, but the table has {width} column{'s' * (width > 1)}{hint}"
+            return bad_row(row, f"{self.format} row {row} {cause}", cells)
+        for place in self._unnamed[: bisect_left(self._unnamed, count)]:
+            if cells[place] is not None and str(cells[place]).strip():
+                cause = f"has a value in column {place + 1}, which has no name"
+                return bad_row(row, f"{self.format} row {row} {cause}", cells)
+        return {name: cells[place] if place < count else empty for name, place in self._named}
+
+
+class Columns:
+    """Turns documents into rows. Unless `names` are given, the first document's fields are the columns."""
+
+    def __init__(self, names: Sequence[str], format_: str) -> None:
+        self.names = tuple(names)
+        self.has_begun = False
+        """Whether a row has been written, after which no header can be."""
+        self._are_given = bool(names)
+        self._known = frozenset(names)
+        self._format = format_
+
+    def values(self, document: Document) -> Iterable[Any]:
+        if not isinstance(document, Mapping):
+            if isinstance(document, list | tuple):
+                return document
+            raise TypeError(f"a {self._format} row must be an object or a list, not {type_name(document)}")
+        if not CREDENTIALS.isdisjoint(document):
+            document = without_credentials(dict(document))
+        if not (self.names or self.has_begun):
+            self.names, self._known = tuple(document), frozenset(document)
+        if not (self._are_given or self._known.issuperset(document)):
+            late = next(name for name in document if name not in self._known)
+            raise ValueError(f'the field "{late}" has no column, as the first document lacked it; set `columns`')
+        return map(document.get, self.names)
