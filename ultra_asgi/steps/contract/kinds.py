@@ -43,6 +43,7 @@ _BUILT_IN = {
     "sql": "ultra_asgi.steps.sql",
     "transaction": "ultra_asgi.steps.transaction",
     "verify_signature": "ultra_asgi.steps.signature",
+    "schedule": "ultra_asgi.steps.schedule",
     "consume": "ultra_asgi.steps.queues",
     "publish": "ultra_asgi.steps.queues",
     "csv_parser": "ultra_asgi.steps.binary.formats",
