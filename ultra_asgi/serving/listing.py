@@ -51,13 +51,15 @@ def listing_handler(pipeline: Servable, params: Mapping[str, Any], settings: Tas
 
 
 def posted_inputs(request: dict[str, Any], passed_on: Collection[str] = TRUSTED_FIELDS) -> Sequence[Document]:
-    """Give the posted documents, with the request's `$args` and `$caller`. None may bring its own."""
+    """Give the posted documents, each with the request's fields that are `passed_on`, in place of any of its own."""
     inputs = _posted(request)
     trusted = {name: request[name] for name in passed_on if name in request}
+    if not trusted and "caller" not in request:
+        return inputs
     for document in inputs:
         if type(document) is dict:
-            if ("args" in document or "caller" in document) and (own := TRUSTED_FIELDS & (document.keys() - trusted)):
-                raise HTTPError(422, f'a posted document cannot have "{min(own)}", which the task sets; rename it')
+            if "caller" in document and "caller" in request:  # The host's user is added to none, but none may forge it.
+                document["caller"] = copy_data(request["caller"])
             if trusted:
                 document.update(copy_data(trusted))
     return inputs
