@@ -78,3 +78,8 @@ def test_what_cannot_be_included(write, include, shared, expected):
 def test_the_command_line_sets_an_included_param_as_its_defaults_type(write):
     write("_shared.yaml", "params: {n: '${UNSET_ONE:-5}'}")
     assert load(write("p.yaml", "include: _shared.yaml" + STEPS), ["n=7"], None).params == {"n": 7}
+
+
+def test_a_file_for_include_that_is_loaded_alone_says_what_to_do(write):
+    [mistake] = mistakes(write("_shared.yaml", "task: {timeout: 1}"))
+    assert mistake.endswith("if this file is only for `include`, name its folder instead")

@@ -63,6 +63,7 @@ def test_the_examples_fit_the_schema(schema):
         "steps: {a: {kind: python}}",
         "steps: {a: {kind: split, retry: {count: -1}}}",
         "steps: {a: {}}",
+        "{name: no-steps, task: {timeout: 1}}",
         "{steps: {}, task: {timeout: soon}}",
         "{steps: {}, connections: [{from: a}]}",
     ],

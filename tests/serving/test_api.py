@@ -299,8 +299,28 @@ def test_no_posted_document_sets_the_caller():
     forged = [{"caller": {"id": "root"}}]
     with client(TriggeredTask(lambda posted: posted, auth={"api_keys": {"acme": "acme-key-1"}})) as http:
         assert http.post("/", json=forged, headers=ACME).json() == [{"caller": {"id": "acme"}}]
-    with client(TriggeredTask(lambda posted: posted)) as http:
-        assert http.post("/", json=forged).status_code == 422
+
+
+@pytest.mark.parametrize(
+    ("settings", "user", "replaced"),
+    [
+        ({}, None, {}),
+        ({"path": "/"}, None, {}),
+        ({"args": {"n": {"default": 1}}}, None, {"args": {"n": 1}}),
+        ({"auth": {"api_keys": {"acme": "acme-key-1"}}}, None, {"caller": {"id": "acme"}}),
+        ({}, "ann", {"caller": {"id": "ann"}}),
+    ],
+)
+def test_a_posted_args_or_caller_is_data_unless_the_task_has_its_own(settings, user, replaced):
+    posted = {"args": ["-v"], "caller": "555-0100"}
+    task = TriggeredTask(lambda posted: posted, **settings)
+
+    def host(environ, start_response):
+        return task.wsgi(environ | ({"REMOTE_USER": user} if user else {}), start_response)
+
+    with in_process(host, True) as http:
+        answers = http.post("/", json=[posted, {}], headers=ACME).json()
+    assert answers == [posted | replaced, {} if user else replaced]
 
 
 def test_the_hosts_user_is_the_caller():
@@ -339,3 +359,11 @@ def test_openapi_promises_no_query_value_that_validate_would_refuse():
     task = UltraTask(Pipeline({"check": {"kind": "validate", "path": "$query", "schema": schema}}), name="t")
     [tag] = document([TaskRoute(task)])["paths"]["/t"]["get"]["parameters"]
     assert tag["schema"] == {"type": "array", "items": {"type": "string"}, "maxItems": 2}
+
+
+def test_a_ranges_schema_is_published_at_each_known_status_in_it():
+    good, bad = {"required": ["id"]}, {"required": ["why"]}
+    task = UltraTask(lambda request: {}, path="/{id:int}", responses={"2XX": good, "4XX": bad, 422: None})
+    responses = document([TaskRoute(task)])["paths"]["/{id}"]["get"]["responses"]
+    schemas = {status: each["content"].get("application/json", {}).get("schema") for status, each in responses.items()}
+    assert schemas == {"200": good, "404": bad, "422": None, "4XX": bad, "default": None}

@@ -8,6 +8,7 @@ from msgspec import NODEFAULT, UNSET, Struct, StructMeta, UnsetType
 from msgspec.structs import FieldInfo
 
 from ultra_asgi.connectors.accounts import ACCOUNT_TYPES, Account
+from ultra_asgi.definition.includes import SECTIONS
 from ultra_asgi.definition.model import Options
 from ultra_asgi.expressions import Path
 from ultra_asgi.settings.conversion import alternatives, description_of, fields_of, is_expression
@@ -81,7 +82,10 @@ def file_schema(
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "An ultra-asgi pipeline",
-        **_closed({"$schema": _NAME, **properties}, ["steps"]),
+        **_closed({"$schema": _NAME, **properties}, []),
+        # A file for `include` has no steps, and nothing that only a pipeline may have.
+        "if": {"propertyNames": {"enum": ["$schema", "include", *SECTIONS]}},
+        "else": {"required": ["steps"]},
         "$defs": {"step": _step(kinds), "options": options, "elements": elements, **shared},
     }
     for settings in (properties["task"], options, *shared.values()):

@@ -185,6 +185,8 @@ class _Loader:
         if isinstance(given, Mapping) and given:
             return {str(name): each for name, each in given.items()}
         message = "a pipeline needs `steps`: an object of steps by name, such as {answer: {kind: mapper, map: ...}}"
+        if not self.place and "steps" not in data and Path(self.definition.file).name.startswith("_"):
+            message += "; if this file is only for `include`, name its folder instead"
         self.definition.report(message, *self.place, *(["steps"] if "steps" in data else []))
         return {}
 

@@ -184,6 +184,8 @@ def _add_to_fastapi(route: TaskRoute, router: Any, path: str, dependencies: Sequ
     for method in WITH_BODY if operations.needs_body and not route.methods else methods:
         if method not in _UNDOCUMENTED:
             operation = operations.operation(method)
+            if "{" in route.path:  # Where a value is not of its type, no route matches and FastAPI answers.
+                operation["responses"]["404"]["content"].setdefault("application/json", {"schema": {}})
             router.add_api_route(shown_path, endpoint, methods=[method], openapi_extra=operation, **options)
 
 

@@ -110,7 +110,12 @@ class Operations:
             responses.setdefault(str(settings.no_output), {"description": "The pipeline had nothing to answer."})
         responses |= {status: _problem(status) for status in refusals if refusals[status]}
         responses["default"] = _problem("default")
-        for status, schema in (settings.responses or {}).items():
+        declared = dict(settings.responses or {})
+        for status in responses:  # Tools prefer an exact status to its range, so each needs the range's schema too.
+            if f"{status[0]}XX" in declared:
+                declared.setdefault(status, declared[f"{status[0]}XX"])
+        declared.pop("2XX", None)  # The task's own status stands for it.
+        for status, schema in declared.items():
             usual = {"description": _description(status)} if status < "4" else _problem(status)
             response = responses.setdefault(status, usual)
             if schema is not None:  # A refusal of the task's own is still a problem document.
