@@ -12,7 +12,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from example_app.page import services
-from ultra_asgi import Binary, Metrics, Pipeline, UltraTask
+from ultra_asgi import Binary, Metrics, Pipeline, UltraTask, mount_folder
 
 HERE = Path(__file__).parent
 SERVICES = os.environ.get("SERVICES_URL", "http://127.0.0.1:8000/services")
@@ -69,5 +69,8 @@ UltraTask(page).mount(app, "/page")
 if "WEBHOOK_SECRET" in os.environ:
     os.environ.setdefault("WEBHOOK_OLD_SECRET", os.environ["WEBHOOK_SECRET"])  # No rotation is under way.
     UltraTask(Pipeline.load(HERE / "webhook/webhook.yaml")).mount(app, "/webhook")
+
+if "ACME_KEY" in os.environ:  # It makes a database file, so it waits to be asked for.
+    mount_folder(app, HERE / "api", prefix="/v1")
 
 Metrics().mount(app, "/metrics")
