@@ -178,6 +178,8 @@ async def test_reading_ahead_is_bounded_in_bytes_and_keeps_the_order(broker, que
         for start in range(0, len(bodies), 10):
             batch = enumerate(bodies[start : start + 10], start)
             await opened_queue.put([Message(f"m{number:03}", {}, body) for number, body in batch])
+    async with opened(broker, queue) as opened_queue:  # Half of them come back from an earlier consumer.
+        await opened_queue.release(await take(opened_queue, 60))
     seen = []
     async with opened(broker, queue) as opened_queue, asyncio.timeout(60):
         while len(seen) < len(bodies):

@@ -77,11 +77,21 @@ class _Session:
         self.notes: KeyValue | None = None
         self.arrived: list[Delivery] = []
         self.wanted = 0
+        self.expects_returned = True
         self.pulls = 0
         self.pulled: asyncio.Future[str] | None = None
         """Gives nothing when the latest pull has ended well, or else the server's status and its description."""
         self.limits = {"batch": 1 << 30, "max_bytes": READ_AHEAD_BYTES + client.max_payload}
         """The most that one pull asks for. The server drops a client for which 64 MiB are waiting."""
+
+    def batch(self, wanted: int) -> int:
+        """Say how many to pull. A returned message that passes a pull's `max_bytes` would lose its place in the order.
+
+        The server sends those first. So until a new message has come, no more are pulled than would fit at any size.
+        """
+        if self.expects_returned:
+            wanted = min(wanted, max(1, self.limits["max_bytes"] // self.client.max_payload - 1))
+        return min(wanted, self.limits["batch"])
 
     async def receive(self, message: Msg) -> None:
         headers = message.headers or {}
@@ -93,6 +103,7 @@ class _Session:
             serial = f"{sequence}-{stamp}"  # A stream that is made again starts its sequence again.
             id = headers.pop(ID_HEADER, None) or headers.get("Nats-Msg-Id") or serial
             self.arrived.append(Delivery(id, headers, message.data, serial, message.reply, deliveries != "1"))
+            self.expects_returned = deliveries != "1"
             if len(self.arrived) < self.wanted:
                 return
         elif message.subject != f"{self.inbox}.{self.pulls}":  # It is about an earlier pull.
@@ -277,6 +288,7 @@ class NatsQueue(Queue[_Session]):
             if not session.arrived:
                 await self._pull(session, limit, {"no_wait": True}, 0)
             if not session.arrived:
+                session.expects_returned = True
                 await self._pull(session, 1, {"expires": int(wait * 1e9)}, wait)
             return await self._hand_over(session)
 
@@ -301,7 +313,7 @@ class NatsQueue(Queue[_Session]):
         session.consuming = True
 
     async def _pull(self, session: _Session, count: int, terms: dict[str, Any], wait: float) -> None:
-        session.wanted = min(count, session.limits["batch"])
+        session.wanted = session.batch(count)
         session.pulls += 1
         session.pulled = asyncio.get_running_loop().create_future()
         request = jsonio.encode({**session.limits, "batch": session.wanted, **terms})
