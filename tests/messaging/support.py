@@ -75,6 +75,10 @@ import asyncio, os
 journal = os.open(__file__ + ".log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 async def store(document):
+    if "messages" in document:
+        for each in document["messages"]:
+            await store(each)
+        return
     order = document["content"]
     os.write(journal, b"began %d %d\\n" % (order["id"], document["attempt"]))
     if order.get("poison"):

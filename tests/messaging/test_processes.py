@@ -39,9 +39,10 @@ async def test_the_count_of_attempts_survives_a_kill(broker, queue, tmp_path):
     assert await counts(broker, queue) == (0, 0, 1)
 
 
-async def test_a_message_that_kills_the_process_is_the_only_dead_letter(broker, queue, tmp_path):
+@pytest.mark.parametrize("batch", [None, {"size": 8, "wait": 0.05}], ids=["singly", "in batches"])
+async def test_a_message_that_kills_the_process_is_the_only_dead_letter(broker, queue, tmp_path, batch):
     await put(broker, queue, *[{"id": id, "seconds": 0.01, "poison": id == 10} for id in range(30)])
-    worker = Worker(tmp_path, broker, queue, attempts=3, lease=0.5)
+    worker = Worker(tmp_path, broker, queue, attempts=3, lease=0.5, batch=batch)
     assert [worker.drain() for _ in range(4)] == [9, 9, 9, 0]
     assert [attempt for id, attempt in worker.runs("began") if id == 10] == [1, 2, 3]
     assert {id for id, _ in worker.runs("ended")} == set(range(30)) - {10}
@@ -51,16 +52,20 @@ async def test_a_message_that_kills_the_process_is_the_only_dead_letter(broker, 
 
 @pytest.mark.timeout(240)
 async def test_twenty_kills_lose_none_of_ten_thousand_messages(broker, queue, tmp_path):
+    """The processes take turns at running them singly and in batches, so that each also resumes the other's work."""
     failing = set(range(0, 10_000, 250))
     await put(broker, queue, *[{"id": id, "seconds": 0.002, "fail": id in failing} for id in range(10_000)])
-    worker, chance = Worker(tmp_path, broker, queue, attempts=4, lease=0.5, max_in_flight=16), random.Random(9)
+    ways = [{"max_in_flight": 16}, *[{"max_in_flight": 4, "batch": {"size": 20, "wait": 0.05}}] * 2]
+    chance = random.Random(9)
     journal = tmp_path / "shop.py.log"
-    for _ in range(20):
+    for turn in range(20):
+        worker = Worker(tmp_path, broker, queue, attempts=4, lease=0.5, **ways[turn % 3])
         enough = journal.stat().st_size + chance.randrange(1, 6000)
         with worker.started() as process:
             wait_until(lambda: journal.stat().st_size > enough)  # noqa: B023
             process.kill()
     assert len(set(worker.runs("ended"))) < 10_000 - len(failing), "the last kills came too late to matter"
+    worker = Worker(tmp_path, broker, queue, attempts=4, lease=0.5, batch={"size": 20})
     assert worker.drain() == 0
     assert {id for id, _ in worker.runs("ended")} == set(range(10_000)) - failing
     assert {letter.shown()["content"]["id"] for letter in await dead_letters(broker, queue)} == failing

@@ -17,16 +17,21 @@ from ultra_asgi import jsonio
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.batching import MAX_BATCH
 from ultra_asgi.connectors.brokers.contract import BrokerError, Message, Queue
-from ultra_asgi.connectors.brokers.dead_letters import DeadLetters
+from ultra_asgi.connectors.brokers.dead_letters import DeadLetter, DeadLetters
 from ultra_asgi.connectors.brokers.documents import JSON, new_id, to_message
 from ultra_asgi.connectors.brokers.registry import queue_type
-from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
+from ultra_asgi.errors import DefinitionError, HTTPError, Mistake, UltraError
+from ultra_asgi.expressions import Expression
 from ultra_asgi.settings.variables import expand_variables
 
 MAX_BATCH_BYTES = 4 << 20
 
 Url = Annotated[str, typer.Argument(metavar="URL", help="The broker, such as sqlite:///queue.db. May hold ${VAR}.")]
 Name = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="A dead letter's `id` or `message_id`.")]
+Filter = Annotated[
+    str | None, typer.Option(metavar="EXPRESSION", help="""On what `dead` prints, such as '$step == "store"'.""")
+]
 Command = Callable[[Queue[Any], DeadLetters], Awaitable[None]]
 
 app = typer.Typer(help="Fill a queue, and look after its dead letters.", no_args_is_help=True, rich_markup_mode=None)
@@ -102,13 +107,68 @@ def dead(url: Url, name: Name) -> None:
 
 
 @app.command()
-def redrive(url: Url, name: Name) -> None:
-    """Put the dead letters back on their queue, with all their attempts ahead of them."""
+def redrive(url: Url, name: Name, ids: Ids = None, filter: Filter = None) -> None:
+    """Put dead letters back on their queue, with all their attempts ahead of them. By default, all of them."""
+    choice = _Choice(ids, filter)
 
     async def move(queue: Queue[Any], letters: DeadLetters) -> None:
-        _print({"redriven": await letters.redrive()})
+        _print({"redriven": await letters.redrive(choice.chooser)})
 
     _on_queue(url, name, move, if_absent=[{"redriven": 0}])
+    choice.report()
+
+
+@app.command()
+def purge(
+    url: Url,
+    name: Name,
+    ids: Ids = None,
+    filter: Filter = None,
+    everything: Annotated[bool, typer.Option("--all", help="Delete every dead letter.")] = False,
+) -> None:
+    """Delete dead letters for good. The queue's own messages stay."""
+    choice = _Choice(ids, filter)
+    if everything == (choice.chooser is not None):
+        raise typer.BadParameter("say which dead letters to delete: by ids or --filter, or else with --all")
+
+    async def delete(queue: Queue[Any], letters: DeadLetters) -> None:
+        _print({"purged": await letters.purge(choice.chooser)})
+
+    _on_queue(url, name, delete, if_absent=[{"purged": 0}])
+    choice.report()
+
+
+class _Choice:
+    """The dead letters that have one of `ids`, if any are given, and that `filter` holds for, if it is."""
+
+    def __init__(self, ids: list[str] | None, filter: str | None) -> None:
+        self._ids = frozenset(ids or ())
+        self._unseen = set(self._ids)
+        self._failures = 0
+        self._last_failure = ""
+        try:
+            self._filter = None if filter is None else Expression(filter)
+        except UltraError as error:
+            raise typer.BadParameter(str(error), param_hint="--filter") from None
+        self.chooser = self._chooses if ids or filter is not None else None
+
+    def _chooses(self, letter: DeadLetter) -> bool:
+        own_ids = {letter.record.id, letter.record.message_id}
+        self._unseen -= own_ids
+        if self._ids and not own_ids & self._ids:
+            return False
+        try:
+            return self._filter is None or self._filter.holds(letter.shown())
+        except Exception as error:  # Dead letters are often the ones that lack a field.
+            self._failures += 1
+            self._last_failure = str(error)
+            return False
+
+    def report(self) -> None:
+        if self._failures:
+            print(f"--filter failed on {self._failures}, which stay: {self._last_failure!r}", file=sys.stderr)
+        if self._unseen:
+            raise UltraError(f"no dead letter has the id {', '.join(sorted(self._unseen))}")
 
 
 def _on_queue(url: str, name: str, action: Command, if_absent: list[Any] | None = None) -> None:

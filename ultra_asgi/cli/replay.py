@@ -6,6 +6,7 @@ In a test, whatever a client sent goes in as a literal or in a comment, never as
 import asyncio
 import os
 import re
+import shlex
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import aclosing, redirect_stdout, suppress
@@ -24,7 +25,6 @@ from ultra_asgi.cli.loading import Kinds, Params, arguments_for, check_params, d
 from ultra_asgi.cli.logs import note
 from ultra_asgi.cli.previewing import AsJson, Limit, Show, print_json, print_report, printable, run_and_close
 from ultra_asgi.connectors.brokers.dead_letters import DeadLetter, DeadLetters
-from ultra_asgi.connectors.brokers.documents import to_document
 from ultra_asgi.connectors.brokers.registry import queue_type
 from ultra_asgi.definition.files import SUFFIXES
 from ultra_asgi.definition.importers import read_definition
@@ -41,12 +41,19 @@ from ultra_asgi.observe.captures import Record
 from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.preview import Preview
 from ultra_asgi.preview.preview import DEFAULT_LIMIT
+from ultra_asgi.preview.rehearsal import rehearse
+from ultra_asgi.preview.report import Report
+from ultra_asgi.preview.roles import assign_roles, is_held_back
 from ultra_asgi.preview.schemas import as_json as plain_json
 from ultra_asgi.serving.listing import posted_inputs
+from ultra_asgi.steps.contract import KINDS
 from ultra_asgi.steps.queues import QueueTrigger
+from ultra_asgi.steps.queues.settings import ConsumeSettings
 from ultra_asgi.testing import load_object
 
 _USUAL_SETTINGS = {"type": "ultra", "view": "document", "body": "parsed"}
+UNTRIED = 3
+"""The exit status where nothing failed, but the step that had failed did not run."""
 _CONVERTORS = {int: ":int", float: ":float"}
 
 
@@ -137,10 +144,15 @@ def _is_file(origin: str) -> bool:
 
 
 def _consumers_here() -> Iterator[str]:
-    """Give the files in the working folder that begin with `consume`. Others are only read, and never loaded."""
+    """Give the files in the working folder that have a step of a kind which takes from a queue.
+
+    Others are only read, and never loaded, since loading imports their code and needs their variables.
+    """
     for file in sorted(each for each in Path().iterdir() if each.suffix.lower() in SUFFIXES):
         with suppress(DefinitionError, AttributeError):
-            if any(step.get("kind") == "consume" for step in read_definition(file).data.get("steps", {}).values()):
+            steps = read_definition(file).data.get("steps", {}).values()
+            kinds = [KINDS.find(str(step["kind"])) for step in steps if step.get("kind")]
+            if any(kind is not None and issubclass(kind, ConsumeSettings) for kind in kinds):
                 yield str(file)
 
 
@@ -158,11 +170,10 @@ async def _dead_letter(trigger: QueueTrigger, id: str) -> DeadLetter | None:
 def _message(
     letter: DeadLetter, trigger: QueueTrigger, pipeline: Pipeline, origin: str, params: dict[str, Any]
 ) -> Case:
-    record, settings = letter.record, trigger.settings
+    record = letter.record
     title = f"message {record.message_id} of the queue {trigger.queue} became a dead letter at {record.time}"
     try:
-        content_type = settings.content_type if settings.body == "parsed" else None
-        document = to_document(letter.message, max(record.attempts, 1), content_type)
+        document = trigger.document_for(letter.message, max(record.attempts, 1))
     except HTTPError as error:
         raise UltraError(f"{title}, and no step can run on it: {error}; `ultra queue dead` shows it") from None
     error_text = f"{record.type}: {record.error}"
@@ -312,6 +323,7 @@ def command(
     with redirect_stdout(sys.stderr), TemporaryDirectory() as empty:
         sample = case.sample()
         report = run_and_close(pipeline, Preview(empty, limit=limit).run(pipeline, sample, save=False))
+        asyncio.run(rehearse(pipeline, report))
     if as_json:
         failure = {"id": case.id, "title": case.title, "step": case.step, "error": case.error}
         print_json({"failure": failure, "input": plain_json(case.sample()), **report.as_json()})
@@ -319,8 +331,26 @@ def command(
         print_report(report, show)
     if report.error:
         raise typer.Exit(1)
+    if needed := _needed_to_try(case.step, pipeline, report):
+        options = shlex.join(word for name in needed for word in ("--run", name))
+        step = printable(case.step)
+        note(f'the step that failed, "{step}", was skipped, so it may fail still; to run it for real, add {options}')
+        raise typer.Exit(UNTRIED)
     if not (as_json or run_all) and any("`preview: true`" in step.reason for step in report.values()):
         note("to run steps that may write, add --run STEP or --run-all")
+
+
+def _needed_to_try(step: str, pipeline: Pipeline, report: Report) -> list[str]:
+    """Where the preview held back `step`, name the steps to run. One that documents now go around needs none."""
+    graph = pipeline.graph
+    if step not in graph.nodes:
+        return []
+    roles = assign_roles(graph)
+    leading = [name for name in graph.order if step in graph.reach([name]) and name not in pipeline.triggers]
+    held = [name for name in leading if is_held_back(graph, name)]
+    is_bypassed = not report[step].inputs and not any(roles[name].lacks for name in leading if name != step)
+    is_tried = report[step].status != "skipped" and step not in held
+    return [] if is_bypassed or is_tried else held
 
 
 def _prepared(case: Case, allowed: Collection[str]) -> Pipeline:

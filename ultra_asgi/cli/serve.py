@@ -3,9 +3,10 @@
 import math
 import os
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import msgspec
@@ -18,10 +19,12 @@ from ultra_asgi.cli.logs import Format, LogFormat, note, start_log, uvicorn_log_
 from ultra_asgi.cli.metrics import shared_by_children
 from ultra_asgi.cli.site import Site, load_tasks
 from ultra_asgi.cli.stopping import stop_by_deadline
+from ultra_asgi.pipeline import Pipeline
 from ultra_asgi.serving.middleware import UltraMiddleware
 from ultra_asgi.serving.task import UltraTask
 
 MIN_STOP_SECONDS = 5
+HEADLESS_STOP_SECONDS = 30
 MAX_STOP_SECONDS = 24 * 3600
 
 _WORKER_ARGUMENTS = "ULTRA_SERVE_ARGUMENTS"
@@ -35,13 +38,20 @@ class _Arguments(msgspec.Struct):
     redeliver: bool
     reload: bool
     log_format: Format
+    headless: bool
+    lock_file: str = ""
     stop_timeout: float = 0
 
     def site(self) -> Site:
         paths, began = [Path(each) for each in self.paths], time.time_ns()
         if self.feed is not None:
             return Site(load_tasks(paths, self.params, self.kinds, load_for_front), self._front)
-        site = Site(load_tasks(paths, self.params, self.kinds))
+        headless: list[Pipeline] | None = [] if self.headless else None
+        site = Site(load_tasks(paths, self.params, self.kinds, headless=headless))
+        if headless is not None:
+            from ultra_asgi.cli.headless import ProcessLock
+
+            site.run_beside(headless, ProcessLock(self.lock_file))
         if self.reload:
             from ultra_asgi.cli.reloading import Reloader
 
@@ -60,6 +70,7 @@ def command(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="Processes that serve.")] = 1,
     reload: Annotated[bool, typer.Option("--reload", help="Swap a pipeline when its files change.")] = False,
+    headless: Annotated[bool, typer.Option("--headless", help="Also run the consumers and schedules.")] = False,
     params: Params = None,
     kinds: Kinds = None,
     env_file: EnvFile = None,
@@ -87,17 +98,26 @@ def command(
         raise typer.BadParameter("it goes with --feed", param_hint="--redeliver")
     if reload and feed is not None:
         raise typer.BadParameter("with --feed the workers run the pipelines; restart those", param_hint="--reload")
-    arguments = _Arguments(list(map(str, paths)), params, kinds, feed, redeliver, reload, log_format)
+    if headless and reload:
+        raise typer.BadParameter("it cannot swap headless pipelines", param_hint="--reload")
+    if headless and feed is not None:
+        raise typer.BadParameter("with --feed this process runs no pipeline; use `ultra run`", param_hint="--headless")
+    arguments = _Arguments(list(map(str, paths)), params, kinds, feed, redeliver, reload, log_format, headless)
     site = arguments.site()
     if stop_timeout is None:
-        longest = max(task.timeout for task in site.tasks.values())
+        longest = max([HEADLESS_STOP_SECONDS if headless else 0, *(task.timeout for task in site.tasks.values())])
         stop_timeout = math.ceil(min(max(longest, MIN_STOP_SECONDS), MAX_STOP_SECONDS))
     arguments.stop_timeout = stop_timeout
     for path, task in site.tasks.items():
         note(f"{task.name} at http://{f'[{host}]' if ':' in host else host}:{port}{path}")
-    if workers > 1:  # Workers are new processes, which load the files again.
-        os.environ[_WORKER_ARGUMENTS] = msgspec.json.encode(arguments).decode()
-    with shared_by_children() if workers > 1 else nullcontext():
+    for pipeline in site.headless:
+        note(f"{pipeline.name} runs beside the server")
+    with ExitStack() as stack:
+        if workers > 1:  # Workers are new processes, which load the files again.
+            stack.enter_context(shared_by_children())
+            if headless:
+                arguments.lock_file = os.path.join(stack.enter_context(TemporaryDirectory(prefix="ultra-")), "lock")
+            os.environ[_WORKER_ARGUMENTS] = msgspec.json.encode(arguments).decode()
         uvicorn.run(
             f"{__name__}:{worker_app.__name__}" if workers > 1 else partial(_app_in_process, site, stop_timeout),
             factory=True,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ultra_asgi.cli.loading import Loader, load_all, pipeline_files, task_of
 from ultra_asgi.cli.logs import note
@@ -19,6 +19,9 @@ from ultra_asgi.serving.middleware import NotFound, UltraMiddleware
 from ultra_asgi.serving.readiness import Readiness
 from ultra_asgi.serving.routes import TaskRoute, narrowest_first
 from ultra_asgi.serving.task import UltraTask
+
+if TYPE_CHECKING:
+    from ultra_asgi.cli.headless import ProcessLock, Services
 
 OWN_PATHS = {
     "/healthz": "the health check",
@@ -35,21 +38,29 @@ def load_tasks(
     kinds: list[str] | None,
     loader: Loader | None = None,
     own_paths: Mapping[str, str] = OWN_PATHS,
+    headless: list[Pipeline] | None = None,
 ) -> dict[str, UltraTask]:
-    """Make a task for each pipeline that takes requests, by its path and methods."""
+    """Make a task for each pipeline that takes requests, by its path and methods.
+
+    Those that begin with a trigger are added to `headless`, where that is given.
+    """
     loader = loader or partial(Pipeline.load, pools=Pools())  # Files that share an account share its connections.
     tasks: dict[str, UltraTask] = {}
     mistakes: list[Mistake] = []
     for file, pipeline in load_all(pipeline_files(paths), params, kinds, loader).items():
+        if headless is not None and pipeline.triggers:
+            headless.append(pipeline)
+            continue
         if pipeline.graph.open_input is None and file not in paths:
-            note(f"{file}: skipped, since it takes no requests; start it with `ultra run`")
+            also = ", or `ultra serve --headless`" if pipeline.triggers else ""
+            note(f"{file}: skipped, since it takes no requests; start it with `ultra run`{also}")
             continue
         try:
             task = task_of(pipeline)
             tasks[free_place(task, tasks, own_paths)] = task
         except DefinitionError as error:
             mistakes += [mistake._replace(file=mistake.file or str(file)) for mistake in error.mistakes]
-    if mistakes or not tasks:
+    if mistakes or not (tasks or headless):
         raise DefinitionError(*mistakes or [Mistake("none of these pipelines takes requests")])
     return tasks
 
@@ -119,6 +130,7 @@ class Site:
 
     def __init__(self, tasks: Mapping[str, UltraTask], front: Callable[[UltraTask], UltraTask] | None = None) -> None:
         self._front = front
+        self.services: Services | None = None
         self._metrics = Metrics()
         self._readiness = Readiness([])
         self._own: UltraTask = _Unobserved(self._own_paths, name="site", view="binary")
@@ -134,7 +146,29 @@ class Site:
         self.app.route(
             [*answering, *(TaskRoute(task, path, subpaths=task is self._metrics) for path, task in own.items())]
         )
-        self._readiness.watch(answering)
+        self._answering = answering
+        self._watch()
+
+    def run_beside(self, pipelines: Iterable[Pipeline], lock: "ProcessLock") -> None:
+        """Keep these headless pipelines going for as long as the app's lifespan."""
+        from ultra_asgi.cli.headless import Services  # A host that mounts a folder needs none of it.
+
+        self.app.app = self.services = Services(pipelines, lock, self.app.app)
+        self._watch()
+
+    async def replace_headless(self, file: Path, pipeline: Pipeline | None) -> None:
+        if self.services is not None and (pipeline is not None or file in self.services.by_file):
+            try:
+                await self.services.replace(file, pipeline)
+            finally:
+                self._watch()
+
+    @property
+    def headless(self) -> list[Pipeline]:
+        return [each.pipeline for each in self.services.by_file.values()] if self.services else []
+
+    def _watch(self) -> None:
+        self._readiness.watch([*self._answering, *(self.services.by_file.values() if self.services else ())])
 
     @inline
     def _own_paths(self, request: Any, context: Context) -> Document:

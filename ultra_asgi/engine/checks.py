@@ -13,7 +13,7 @@ Finding = tuple[str, Place]
 
 def check_graph(graph: Graph, meant: Collection[str]) -> None:
     """Report to the definition. A faulty connection was probably `meant` to lead to some steps, so those pass."""
-    findings = [*_cycles(graph), *_inputs(graph, meant), *_views(graph), *_idle_routers(graph)]
+    findings = [*_cycles(graph), *_inputs(graph, meant), *_views(graph), *_idle_routers(graph), *_streamless(graph)]
     routes = [found for each in graph.connections for found in _routes(graph, each)]
     if len(graph.order) == len(graph.nodes):
         entries: list[str | None] = [node.name for node in graph.heads if not node.action.source]
@@ -78,6 +78,23 @@ def _idle_routers(graph: Graph) -> Iterator[Finding]:
     for node in graph.nodes.values():
         if node.action.is_router and all(edge.route == ERROR for edge in graph.outlets[node.name]):
             yield _needs_routes(node), ("steps", node.name)
+
+
+def _streamless(graph: Graph) -> Iterator[Finding]:
+    """Find the steps that need a stream, but get one document in each of a trigger's runs."""
+    starts = [node.name for node in graph.heads if node.action.trigger is not None]
+    givers = [node.name for node in graph.nodes.values() if _may_give_several(graph, node)]
+    streamed = graph.reach(edge.target for name in givers for edge in graph.outlets[name])
+    for name in sorted(graph.reach(starts) - streamed, key=list(graph.nodes).index):
+        advice = graph.nodes[name].action.needs_stream
+        if advice and len(graph.inlets[name]) == 1:
+            yield f"this step gets one document in each run, so it has nothing to group; {advice}", ("steps", name)
+
+
+def _may_give_several(graph: Graph, node: Node) -> bool:
+    action = node.action
+    is_merge = len(graph.inlets[node.name]) > 1
+    return action.is_stream or (action.is_gatherer and action.gathers != "one") or is_merge or not node.is_built
 
 
 def _needs_routes(router: Node) -> str:

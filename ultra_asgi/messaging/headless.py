@@ -18,7 +18,7 @@ from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.engine.model import Graph
 from ultra_asgi.engine.program import Program
 from ultra_asgi.engine.runtime.run import Failure, Run
-from ultra_asgi.errors import DefinitionError, describe_error, is_refusal
+from ultra_asgi.errors import DefinitionError, UltraError, describe_error, is_refusal
 from ultra_asgi.messaging.process import on_stop_signals
 from ultra_asgi.observe import counts
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
@@ -258,6 +258,13 @@ class Running:
             if self._drain:
                 await self.ended()
 
+    async def ping(self) -> None:
+        """Raise if a trigger has failed, or if its server is away."""
+        if any(each.stopping.is_set() for each in self._runners):
+            raise UltraError("it has stopped")
+        for listener in self.consumers:
+            await listener.ping()
+
     def stop(self) -> None:
         """Start no more runs, and let those that have begun end."""
         for each in self._runners:
@@ -279,7 +286,8 @@ class Running:
         try:
             await runner.listener.listen()
         except Exception as error:
-            runner.secrets.log(logging.ERROR, f"trigger {runner.step} has failed, so the pipeline stops", error)
+            text = f"trigger {runner.step} has failed, so the pipeline stops: {error}"
+            runner.secrets.log(logging.ERROR, text, None if isinstance(error, UltraError) else error)
             self.stop()
             raise
 

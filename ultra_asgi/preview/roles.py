@@ -55,6 +55,16 @@ def assign_roles(
     return roles
 
 
+def is_held_back(graph: Graph, step: str) -> bool:
+    """Whether a preview leaves out some of a step's work, even where all the steps before it run."""
+    node = graph.nodes[step]
+    return _leaves_out(_own_role(node, bool(graph.definition.data.get("preview")), bool(node.options.preview)))
+
+
+def _leaves_out(role: Role) -> bool:
+    return not role.runs or any(map(_leaves_out, (role.inner or {}).values()))
+
+
 def depends_on(skipped: str) -> str:
     return f'it depends on "{skipped}", which is skipped; give that step `preview: true` or a `sample`'
 

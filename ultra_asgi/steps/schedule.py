@@ -210,6 +210,9 @@ class _SharedClock(_Clock):
     async def open(self) -> None:
         await self._store.__aenter__()
 
+    async def ping(self) -> None:
+        await self._store.get(self._key)
+
     async def aclose(self) -> None:
         await self._store.aclose()
 

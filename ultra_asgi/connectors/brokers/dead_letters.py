@@ -5,7 +5,7 @@ A dead letter is stored as one line of JSON, a newline, and the original body. E
 
 import asyncio
 from base64 import b64encode
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Hashable
 from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from ultra_asgi import jsonio
-from ultra_asgi.connectors.brokers.contract import POLL, BrokerError, Delivery, Message, Queue
+from ultra_asgi.connectors.brokers.contract import POLL, BrokerError, Delivery, Message, PartlyStored, Queue
 from ultra_asgi.connectors.brokers.documents import JSON, new_id, to_document
 from ultra_asgi.errors import HTTPError
 
@@ -90,6 +90,20 @@ class DeadLetter(msgspec.Struct):
         return shown if isinstance(content, bytes) else shown | {"content": content}
 
 
+Chooser = Callable[[DeadLetter], bool]
+_Held = dict[Hashable, Delivery]
+
+
+def _divide(taken: list[Delivery], chosen: Chooser | None) -> tuple[list[Delivery], list[Delivery]]:
+    """Give those that are chosen, and the others."""
+    leaving: list[Delivery] = []
+    staying: list[Delivery] = []
+    for each in taken:
+        is_chosen = chosen is None or chosen(DeadLetter.read(each))
+        (leaving if is_chosen else staying).append(each)
+    return leaving, staying
+
+
 class DeadLetters:
     """The dead letters of `queue`. Close it after use."""
 
@@ -104,18 +118,49 @@ class DeadLetters:
         async for stored in self._dead.browse():
             yield DeadLetter.read(stored)
 
-    async def redrive(self) -> int:
+    async def redrive(self, chosen: Chooser | None = None) -> int:
         """Put them back on their queue, to start again at the first attempt. Those that die meanwhile stay."""
-        waiting, moved = await self.count(), 0
-        while moved < waiting and (taken := await self._take(min(500, waiting - moved))):
+        return await self._remove(chosen, self._queue)
+
+    async def purge(self, chosen: Chooser | None = None) -> int:
+        """Delete them for good."""
+        return await self._remove(chosen, None)
+
+    async def _remove(self, chosen: Chooser | None, target: Queue[Any] | None) -> int:
+        """Few brokers can pick a message out of a queue. So each is taken once, and the rest go to the end in order."""
+        left, removed = await self.count(), 0
+        while left > 0 and (taken := await self._take(min(500, left))):
+            unmoved = {each.serial: each for each in taken}
             try:
-                await self._queue.put_back([DeadLetter.read(each).message for each in taken])
+                leaving, staying = _divide(taken, chosen)
+                if target is None:
+                    await self._forget(leaving, unmoved)
+                else:
+                    await self._move(leaving, target, [DeadLetter.read(each).message for each in leaving], unmoved)
+                copies = [Message(each.id, each.headers, each.body) for each in staying]
+                await self._move(staying, self._dead, copies, unmoved)
             except BrokerError:
-                await self._dead.release(taken)
+                await self._dead.release(list(unmoved.values()))
                 raise
-            await self._dead.ack(taken)
-            moved += len(taken)
-        return moved
+            left -= len(taken)
+            removed += len(leaving)
+        return removed
+
+    async def _move(self, held: list[Delivery], target: Queue[Any], copies: list[Message], unmoved: _Held) -> None:
+        try:
+            if copies:
+                await target.put_back(copies)
+        except PartlyStored as partly:
+            stored = [each for each, error in zip(held, partly.errors, strict=True) if error is None]
+            await self._forget(stored, unmoved)
+            raise
+        await self._forget(held, unmoved)
+
+    async def _forget(self, held: list[Delivery], unmoved: _Held) -> None:
+        if held:
+            await self._dead.ack(held)
+        for each in held:
+            del unmoved[each.serial]
 
     async def _take(self, limit: int) -> list[Delivery]:
         deadline = monotonic() + 2

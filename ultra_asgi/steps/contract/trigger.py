@@ -89,6 +89,9 @@ class Listener(ABC):
     async def listen(self) -> None:
         """Start runs until the runner is `stopping` or, in a drain, until nothing is left."""
 
+    async def ping(self) -> None:  # noqa: B027
+        """Raise if the server that it depends on is away. `/readyz` may ask before `open`."""
+
     async def aclose(self) -> None:  # noqa: B027
         """Undo `open`, even where that failed."""
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
 from msgspec import Meta
 
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.batching import Batcher
 from ultra_asgi.connectors.brokers.contract import Message, TooLarge
-from ultra_asgi.connectors.brokers.documents import own_headers, to_message
+from ultra_asgi.connectors.brokers.documents import own_headers, to_document, to_message
 from ultra_asgi.connectors.brokers.registry import queue_type
 from ultra_asgi.document import Binary, Document
 from ultra_asgi.errors import DefinitionError, HTTPError, Mistake
@@ -18,8 +18,10 @@ from ultra_asgi.expressions import Expression, to_text
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, Meter
 from ultra_asgi.observe.hooks import trace_headers
 from ultra_asgi.steps.contract import Action, Setup, step
+from ultra_asgi.steps.contract.outgoing import Outgoing, Send, calling
 from ultra_asgi.steps.contract.trigger import Runner
 from ultra_asgi.steps.contract.triggers import trigger_action
+from ultra_asgi.steps.queues.batches import BatchConsumer, batch_of
 from ultra_asgi.steps.queues.consumer import Consumer
 from ultra_asgi.steps.queues.settings import ConsumeSettings, QueueSettings, find_broker
 
@@ -38,6 +40,7 @@ class Consume(ConsumeSettings):
     """
 
     is_source = True
+    aliases: ClassVar = {"batch_size": "batch"}
 
     def build(self, setup: Setup) -> Action:
         address, queue = self.place(setup)
@@ -68,11 +71,19 @@ class QueueTrigger:
 
     def __call__(self, runner: Runner) -> Consumer:
         settings, store = self.settings, self.key_store
-        queue = queue_type(self.address)(self.address, self.queue, settings.lease, 2 * settings.max_in_flight)
+        queue = queue_type(self.address)(self.address, self.queue, settings.lease, 2 * settings.capacity)
         keys = None
         if store and (keys_type := queue_type(store).key_store):
             keys = keys_type(store, self.queue, settings.lease, settings.retention)
+        if settings.batch is not None:
+            return BatchConsumer(runner, settings, queue, keys, settings.batch)
         return Consumer(runner, settings, queue, keys)
+
+    def document_for(self, message: Message, attempt: int) -> Document:
+        """Give the input of a run on this one message."""
+        settings = self.settings
+        document = to_document(message, attempt, settings.content_type if settings.body == "parsed" else None)
+        return batch_of([document])[0] if settings.batch else document
 
 
 @step("publish")
@@ -95,19 +106,23 @@ class Publish(QueueSettings):
     message_id: Annotated[Expression | None, Meta(description="The message's id. By default, a new one.")] = None
 
     def build(self, setup: Setup) -> Action:
-        sender = setup.resource(partial(_Sender, *self.place(setup)))
+        address, queue = self.place(setup)
+        sender = setup.resource(partial(_Sender, address, queue), f"broker {address.scheme}")
 
-        async def publish(document: Document, params: Mapping[str, Any]) -> Document:
+        async def send(outgoing: Outgoing, params: Mapping[str, Any]) -> None:
+            try:
+                await (await sender.get()).submit(outgoing.request)
+            except TooLarge as error:  # No retry can mend it.
+                raise HTTPError(413, str(error)) from None
+
+        async def publish(send: Send, document: Document, params: Mapping[str, Any]) -> Document:
             if isinstance(document, Binary):
                 meter = Meter(MAX_DOCUMENT_BODY)
                 document = {**document.header, "content": b"".join([meter.count(chunk) async for chunk in document])}
-            try:
-                await (await sender.get()).submit(self._message(document, params))
-            except TooLarge as error:  # No retry can mend it.
-                raise HTTPError(413, str(error)) from None
+            await send(Outgoing(document, self._message(document, params)), params)
             return document
 
-        return Action(
+        whole = Action(
             publish,
             mode="async",
             second="params",
@@ -117,6 +132,7 @@ class Publish(QueueSettings):
             means="reply",
             span_kind="PRODUCER",
         )
+        return calling(Action(send, mode="async", second="params", mutates=False, shares="nothing"), whole)
 
     def _message(self, document: Document, params: Mapping[str, Any]) -> Message:
         content, headers = document, {}
@@ -135,9 +151,14 @@ class _Sender:
 
     def __init__(self, address: Address, name: str) -> None:
         self._queue = queue_type(address)(address, name)
+        self.submit = Batcher(self._queue.put).submit
 
-    async def __aenter__(self) -> Batcher[Message]:
-        return Batcher((await self._queue.__aenter__()).put)
+    async def ping(self) -> None:
+        await self._queue.ping()
+
+    async def __aenter__(self) -> Self:
+        await self._queue.__aenter__()
+        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._queue.aclose()

@@ -11,15 +11,17 @@ These rules hold whenever the process dies:
 - A de-duplication key is claimed before the first attempt, and marked as finished before the acknowledgement.
 
 The `LeaseTable` has what is held on the broker, and the `Schedule` decides when each message runs.
+`Outages` says which failures cost no attempt.
 """
 
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -27,13 +29,15 @@ from ultra_asgi._runtime.own_loop import in_own_thread
 from ultra_asgi.connectors.brokers.contract import POLL, BrokerError, Claim, Delivery, Keys, Queue
 from ultra_asgi.connectors.brokers.dead_letters import DeadLetter
 from ultra_asgi.connectors.brokers.documents import header_fields, new_id, to_document
-from ultra_asgi.errors import HTTPError, PipelineError, is_refusal, root_cause
+from ultra_asgi.errors import HTTPError, PipelineError, UltraError, is_refusal, root_cause
 from ultra_asgi.expressions import Expression, hash_key, tidy
 from ultra_asgi.redaction import serving
 from ultra_asgi.steps.contract.trigger import Listener, Runner
 from ultra_asgi.steps.queues.leases import LeaseTable
+from ultra_asgi.steps.queues.outages import DRAIN_PATIENCE, Outages
 from ultra_asgi.steps.queues.schedule import Job, Schedule, resume
 from ultra_asgi.steps.queues.settings import ConsumeSettings
+from ultra_asgi.steps.queues.spans import messaging_attributes
 
 MAX_DELAY = 600.0
 DRAIN_HORIZON = 20.0
@@ -47,6 +51,29 @@ BUSY_PAUSE = 0.05
 MAX_BUSY_CHECKS = 2000
 """How often in a second, at most, messages ask again for keys that others hold."""
 
+Verdict = Literal["excused", "retry", "dead"]
+Judge = Callable[[Sequence[Job], BaseException, int], Awaitable[Verdict]]
+
+
+class Attempt:
+    """Judges a run's failure once: before its error routes, which only a dead letter fires, or else after it."""
+
+    __slots__ = ("_jobs", "_judge", "_successes_before", "_verdict")
+
+    def __init__(self, judge: Judge, jobs: Sequence[Job], successes_before: int) -> None:
+        self._judge = judge
+        self._jobs = jobs
+        self._successes_before = successes_before
+        self._verdict: Verdict | None = None
+
+    async def verdict(self, error: BaseException) -> Verdict:
+        if self._verdict is None:
+            self._verdict = await self._judge(self._jobs, error, self._successes_before)
+        return self._verdict
+
+    async def is_final(self, error: BaseException) -> bool:
+        return await self.verdict(error) == "dead"
+
 
 class Consumer(Listener):
     """Counts the messages that are `finished`, `duplicates` and `dead`, and the `retries`."""
@@ -58,32 +85,41 @@ class Consumer(Listener):
         self._queue = queue
         self._content_type = settings.content_type if settings.body == "parsed" else None
         self._is_keyed = settings.order_key is not None or settings.dedupe_key is not None
-        self._schedule = Schedule(self._work, settings.max_in_flight, runner)
+        self._schedule = self._new_schedule()
         self._leases = LeaseTable(queue, keys, runner, self._schedule.progress)
         self._log = self._leases.log
+        self._outages = Outages(runner, settings, self._schedule, self._log)
+        self._max_behind = MAX_BEHIND
         self._retries_due: dict[str, float] = {}
         """For each key whose message waits for a retry, when that is."""
         self._read_ahead = 0
-        self._mean_size = 1.0
+        self._mean_size = MAX_HELD_BYTES / 64  # Until the first messages show their size.
         self._measured = (monotonic(), 0)
-        runner.span_attributes |= {"messaging.operation.type": "process", "messaging.destination.name": queue.name}
+        runner.span_name = f"process {queue.name}"
+        runner.span_attributes |= messaging_attributes(queue)
         for name in ("retries", "dead_letters"):  # An alert on the first one needs the zero before it.
             runner.count(name, queue.name, count=0)
 
+    def _new_schedule(self) -> Schedule:
+        return Schedule(self._work, self._settings.max_in_flight, self._runner)
+
     @property
     def queued(self) -> int:
-        return len(self._schedule.ready) + self._schedule.behind
+        return len(self._schedule.ready) + len(self._schedule.due_again) + self._schedule.behind
 
     async def open(self) -> None:
         await self._leases.open()
         self._runner.secrets.log(logging.INFO, f"consuming {self._queue.name} at {self._queue.address}")
+
+    async def ping(self) -> None:
+        await self._queue.ping()
 
     async def aclose(self) -> None:
         await self._leases.aclose()
 
     async def listen(self) -> None:
         schedule, stopping = self._schedule, self._runner.stopping
-        renewing = asyncio.create_task(in_own_thread(self._leases.keep_leases))
+        renewing = self._leases.start(in_own_thread(self._leases.keep_leases), "renewing leases")
         waking = asyncio.create_task(stopping.wait())
         waking.add_done_callback(lambda _: schedule.progress.set())
         try:
@@ -98,11 +134,16 @@ class Consumer(Listener):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+            self._outages.close()
             for timer in schedule.parked.values():
                 timer.cancel()
         await self._leases.give_back()
         ended = f"{self.finished} finished, {self.duplicates} duplicates, {self.retries} retries, {self.dead} dead"
         self._log(logging.INFO, ended)
+        if self._leases.failure is not None:
+            raise self._leases.failure
+        if self._outages.has_outlasted_drain:
+            raise UltraError(f"the queue {self._queue.name} is not drained, after an outage of {DRAIN_PATIENCE:g} s")
 
     async def _take_until_stopped(self) -> None:
         drain, progress = self._runner.drain, self._schedule.progress
@@ -131,14 +172,16 @@ class Consumer(Listener):
             rate = (ended - before) / elapsed
             self._read_ahead = min(int(rate * READ_AHEAD_SECONDS), 4 * (ended - before), MAX_READ_AHEAD)
             self._measured = (monotonic(), ended)
-        if schedule.behind >= MAX_BEHIND or len(schedule.parked) >= MAX_PARKED or leases.size >= MAX_HELD_BYTES:
+        waiting = len(schedule.parked) + len(schedule.due_again)
+        if schedule.behind >= self._max_behind or waiting >= MAX_PARKED or leases.size >= MAX_HELD_BYTES:
             return 0
-        room = self._settings.max_in_flight + self._read_ahead - schedule.load
+        room = self._settings.capacity + self._read_ahead - schedule.load
         if room <= self._read_ahead // 2 or len(leases.unacknowledged) > MAX_READ_AHEAD:
             return 0
         return min(room, 1 + int((MAX_HELD_BYTES - leases.size) / self._mean_size))
 
     async def _is_drained(self) -> bool:
+        self._schedule.flush()
         if self._leases.unacknowledged or not self._schedule.is_idle_for(DRAIN_HORIZON):
             return False
         mine = sum(not job.delivery.lost for job in self._leases.jobs.values())
@@ -185,26 +228,19 @@ class Consumer(Listener):
         try:
             if (job.attempts or job.claim or message.lost) and not await self._prepare(job):
                 return
-            job.attempts += 1
-            is_last = job.attempts >= self._settings.attempts
-            failure: BaseException | None
+            number = job.attempts + 1
             try:
-                document = to_document(message, job.attempts, self._content_type)
+                document = to_document(message, number, self._content_type)
             except Exception as error:
-                failure = error
-            else:
-                failure = await self._runner.attempt(
-                    document, message.id, document, message.body, job.attempts, is_last
-                )
-            if failure is None:
-                if job.claim:
-                    await self._leases.end_claim(job.claim, finished=True)
-                self.finished += 1
-                self._end(job)
-            elif is_last or is_refusal(failure):
-                await self._bury(job, self._dead_letter(job, failure), root_cause(failure))
-            else:
-                await self._retry(job, failure)
+                return await self._fail(job, error, "dead")
+            jobs = (job,)
+            attempt = Attempt(self._judge, jobs, self._outages.successes)
+            failure = await self._runner.attempt(document, message.id, document, message.body, number, attempt.is_final)
+            if failure is not None:
+                return await self._fail(job, failure, await attempt.verdict(failure))
+            if job.claim:
+                await self._leases.end_claim(job.claim, finished=True)
+            self._succeed(jobs)
         except BrokerError as error:  # Only a consumer that is stopping gives up on its broker.
             self._log(logging.WARNING, f"{error}; message {message.id!r} will come again")
 
@@ -236,6 +272,36 @@ class Consumer(Listener):
             self.duplicates += 1
             self._end(job)
         return verdict == "held"
+
+    def _succeed(self, jobs: Sequence[Job]) -> None:
+        self.finished += len(jobs)
+        self._outages.successes += 1
+        if self._outages.is_paused:
+            self._outages.resume()
+        for job in jobs:
+            self._leases.ack(job.delivery)
+            self._schedule.finish(job)
+
+    async def _judge(self, jobs: Sequence[Job], error: BaseException, successes_before: int) -> Verdict:
+        if await self._outages.excuses(jobs, error, successes_before):
+            return "excused"
+        is_final = jobs[0].attempts + 1 >= self._settings.attempts or is_refusal(error)
+        return "dead" if is_final and len(jobs) == 1 else "retry"
+
+    async def _fail(self, job: Job, error: BaseException, verdict: Verdict) -> None:
+        if verdict == "excused":
+            return await self._excuse(job)
+        job.attempts += 1
+        if verdict == "dead":
+            await self._bury(job, self._dead_letter(job, error), root_cause(error))
+        else:
+            await self._retry(job, error)
+
+    async def _excuse(self, job: Job) -> None:
+        job.alone = False
+        if job.attempts:  # Its note says that it is running.
+            await self._leases.notes.submit(job.noted())
+        self._schedule.park(job, self._outages.delay(job))
 
     async def _retry(self, job: Job, error: BaseException) -> None:
         settings = self._settings

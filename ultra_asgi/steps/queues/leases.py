@@ -2,14 +2,27 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from contextlib import aclosing
+from contextvars import Context
 from functools import partial
+from itertools import compress
 from time import monotonic
 from typing import Any, TypeVar
 
+from ultra_asgi.connectors.brokers.background import start_task
 from ultra_asgi.connectors.brokers.batching import MAX_BATCH, Batcher
-from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Connected, Delivery, Keys, Queue, Verdict
+from ultra_asgi.connectors.brokers.contract import (
+    BrokerError,
+    Claim,
+    Connected,
+    Delivery,
+    Keys,
+    Message,
+    PartlyStored,
+    Queue,
+    Verdict,
+)
 from ultra_asgi.steps.contract.trigger import Runner
 from ultra_asgi.steps.queues.schedule import Job
 
@@ -77,8 +90,9 @@ class LeaseTable:
         self.size = 0
         """Bytes in the bodies of `jobs`."""
         self.unacknowledged: list[Delivery] = []
+        self.failure: BaseException | None = None
         self._dead_queue = queue.dead_letters()
-        self.dead_letters = self._batcher(self._dead_queue.put)
+        self.dead_letters = self._batcher(self._put_dead_letters)
         self.notes = self._batcher(queue.note)
         self._keys = keys
         self._held_keys: set[Claim] = set()
@@ -105,11 +119,28 @@ class LeaseTable:
     def log(self, level: int, text: str, error: BaseException | None = None) -> None:
         self._runner.secrets.log(level, f"queue {self.queue.name}: {text}", error)
 
+    def start(self, work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        """Start work that the consumer cannot do without, so that it stops if that fails."""
+        runner = self._runner
+        return start_task(work, f"queue {self.queue.name}: {name}", runner.secrets, self._give_up, Context())
+
+    def _give_up(self, error: BaseException) -> None:
+        self.failure = error
+        self._runner.stopping.set()
+
     def _keep_trying(self, call: Callable[[list[T]], Awaitable[Any]], items: list[T]) -> Awaitable[Any]:
         return keep_trying(partial(call, items), self._runner.stopping, self.report_outage)
 
-    def _batcher(self, call: Callable[[Sequence[T]], Awaitable[Any]]) -> Batcher[T]:
+    def _batcher(self, call: Callable[[list[T]], Awaitable[Any]]) -> Batcher[T]:
         return Batcher(lambda items: self._keep_trying(call, items))
+
+    async def _put_dead_letters(self, letters: list[Message]) -> None:
+        """Take those that the broker has stored off the list, so that the next try does not double them."""
+        try:
+            await self._dead_queue.put(letters)
+        except PartlyStored as partly:
+            letters[:] = compress(letters, partly.errors)
+            raise
 
     async def claim(self, claim: Claim) -> Verdict:
         verdict: Verdict = await self._claims.submit(claim)
@@ -128,7 +159,7 @@ class LeaseTable:
     def ack(self, delivery: Delivery) -> None:
         self.unacknowledged.append(delivery)
         if self._acking is None:
-            self._acking = asyncio.create_task(self._send_acks())
+            self._acking = self.start(self._send_acks(), "acknowledging")
 
     async def _send_acks(self) -> None:
         try:

@@ -1,11 +1,13 @@
 """Decide which held message runs when: within the limit, in order by key, after its delay, or alone."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from contextvars import copy_context
 from time import monotonic
+from typing import NamedTuple
 
 import msgspec
 
@@ -26,12 +28,20 @@ class Note(msgspec.Struct, omit_defaults=True):
     due: float = 0.0
 
 
+class FirstFailure(NamedTuple):
+    """When a message first failed in a way that may pass."""
+
+    time: float
+    successes: int
+    """How many runs had ended well as that run began."""
+
+
 class Job(msgspec.Struct, eq=False, gc=False):
     """A held message on its way through its attempts."""
 
     delivery: Delivery
     attempts: int = 0
-    """How many have begun."""
+    """How many have been spent."""
     due: float = 0.0
     """On the wall clock, since another process may read it."""
     alone: bool = False
@@ -39,7 +49,14 @@ class Job(msgspec.Struct, eq=False, gc=False):
     dead_letter: DeadLetter | None = None
     """Set where it is to become this without another run."""
     order_key: Hashable = None
+    is_behind: bool = False
+    """Whether it waits for an earlier job of its key."""
     claim: Claim | None = None
+    first_failure: FirstFailure | None = None
+    batch: int = 0
+    """The number of the batch that has reserved it, if any. Only batches use `arrived` and `size`."""
+    arrived: float = 0.0
+    size: int = 0
 
     def noted(self, is_starting: bool = False) -> Delivery:
         """Give the delivery with a note that says that it waits, or that its next attempt begins."""
@@ -69,15 +86,20 @@ def resume(delivery: Delivery, allowed: int) -> Job:
     return job
 
 
+Work = Callable[[Job], Awaitable[None]]
+
+
 class Schedule:
     """Calls `work` for each job, which must then `park` the job or `finish` it.
 
     Each call has a task and context variables of its own, unless the pipeline is pure and so cannot tell.
     """
 
-    def __init__(self, work: Callable[[Job], Awaitable[None]], limit: int, runner: Runner) -> None:
+    def __init__(self, work: Work, limit: int, runner: Runner) -> None:
         self.ready: deque[Job] = deque()
         self.parked: dict[Job, asyncio.TimerHandle] = {}
+        self.due_again: deque[Job] = deque()
+        """Jobs whose wait is over. They stay here during a pause, so that new messages are tried first."""
         self.tasks: set[asyncio.Task[None]] = set()
         self.starting = 0
         """How many of the tasks have not taken a job yet."""
@@ -88,7 +110,9 @@ class Schedule:
         self._followers: dict[Hashable, deque[Job]] = {}
         self._work = work
         self._limit = limit
-        self._runner = runner
+        self._allowance = math.inf
+        self._stopping = runner.stopping
+        self._shares_tasks = runner.is_pure
         self._loop = asyncio.get_running_loop()
         self._variables = copy_context()
         self._is_turn_due = self._one_is_alone = False
@@ -99,6 +123,7 @@ class Schedule:
         if job.order_key is not None:
             if job.order_key in self._followers:
                 self._followers[job.order_key].append(job)
+                job.is_behind = True
                 self.behind += 1
                 return
             self._followers[job.order_key] = deque()
@@ -112,19 +137,29 @@ class Schedule:
 
     def park(self, job: Job, seconds: float) -> None:
         """Let `job` wait without a slot. The later jobs of its key stay behind it."""
-        self.parked[job] = self._loop.call_later(seconds, self._unpark, job)
+        job.batch = 0
+        if not job.is_behind:  # Otherwise it is made ready when its turn comes.
+            self.parked[job] = self._loop.call_later(seconds, self._unpark, job)
 
     def _unpark(self, job: Job) -> None:
         del self.parked[job]
-        self.ready.append(job)
+        self.due_again.append(job)
         self.dispatch()
 
     def finish(self, job: Job) -> None:
+        job.batch = 0
         if job.order_key is None:
             return
-        if followers := self._followers[job.order_key]:
+        followers = self._followers[job.order_key]
+        if job.is_behind:  # A batch took it along, and it ended before its turn, as a duplicate does.
+            followers.remove(job)
             self.behind -= 1
-            self._make_ready(followers.popleft())
+        elif followers:
+            following = followers.popleft()
+            following.is_behind = False
+            self.behind -= 1
+            if not following.batch:
+                self._make_ready(following)
         else:
             del self._followers[job.order_key]
 
@@ -134,8 +169,20 @@ class Schedule:
         return len(self.ready) + len(self.tasks) - self.starting
 
     def is_idle_for(self, seconds: float) -> bool:
+        is_busy = self.ready or self.due_again or self.tasks
         horizon = self._loop.time() + seconds
-        return not (self.ready or self.tasks or any(timer.when() <= horizon for timer in self.parked.values()))
+        return not (is_busy or any(timer.when() <= horizon for timer in self.parked.values()))
+
+    def allow(self, runs: int | None) -> None:
+        """Start only so many more runs, or with `None` any number."""
+        self._allowance = math.inf if runs is None else runs
+        self.dispatch()
+
+    def flush(self) -> None:
+        """Hear that no more jobs are coming for now, so that none need wait for others."""
+
+    def _runs_due(self) -> int:
+        return len(self.ready)
 
     def dispatch(self) -> None:
         """Fill the free slots at the event loop's next turn, once for all the runs that end in this one."""
@@ -146,10 +193,14 @@ class Schedule:
     def _start_turn(self) -> None:
         self._is_turn_due, self._turn_ends = False, 0.0
         self.progress.set()
-        if not self.ready or self._one_is_alone or self._runner.stopping.is_set():
+        while self.due_again and len(self.ready) < self._allowance:
+            self.ready.append(self.due_again.popleft())
+        if not self.ready or self._one_is_alone or self._stopping.is_set():
             return
         free = (1 if self.ready[0].alone else self._limit) - len(self.tasks)
-        for _ in range(min(free, len(self.ready))):
+        runs = int(min(max(free, 0), self._runs_due(), self._allowance))
+        self._allowance -= runs
+        for _ in range(runs):
             self.starting += 1
             # A host's task factory might be eager, and the task must be in the set before it starts.
             self.tasks.add(asyncio.Task(self._take_job(), loop=self._loop, context=self._variables.copy()))
@@ -159,14 +210,14 @@ class Schedule:
         self.starting -= 1
         self._turn_ends = self._turn_ends or monotonic() + TURN
         try:
-            while self.ready and monotonic() < self._turn_ends and not self._runner.stopping.is_set():
+            while self.ready and monotonic() < self._turn_ends and not self._stopping.is_set():
                 if self._one_is_alone or (self.ready[0].alone and len(self.tasks) > 1):
                     break
                 job = self.ready.popleft()
                 self._one_is_alone = job.alone
                 await self._work(job)
                 self._one_is_alone = False
-                if not self._runner.is_pure:
+                if not self._shares_tasks:
                     break
         finally:
             self.tasks.discard(asyncio.current_task(self._loop))

@@ -10,9 +10,12 @@ from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.documents import JSON
 from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.expressions import Expression
+from ultra_asgi.settings.conversion import Settings
 from ultra_asgi.steps.contract import Setup, Step
 
 YEAR = 365 * 24 * 3600
+MAX_RUNNING = 10_000
+"""How many messages an instance takes for its runs."""
 
 
 @account_type("broker")
@@ -29,7 +32,7 @@ class QueueSettings(Step):
         """Give the broker and the queue's name."""
         setting = "url" if self.account is None else "account"
         try:
-            address = find_broker(self._url(setup), setup)
+            address = find_broker(self._url(setup), setup, self.account)
             setting = "queue"
             return address, address.queue_name(setup.text(self.queue))
         except DefinitionError as error:
@@ -45,12 +48,22 @@ class QueueSettings(Step):
         return account.url
 
 
+class BatchSettings(Settings, forbid_unknown_fields=True):
+    """How many messages one run takes."""
+
+    size: Annotated[int, Meta(ge=1, le=MAX_RUNNING, description="Messages in a full batch.")] = 100
+    wait: Annotated[float, Meta(ge=0, le=3600, description="Seconds that a message waits for a full batch.")] = 0.5
+    max_bytes: Annotated[int, Meta(ge=1, le=32 << 20, description="Bytes of bodies in a full batch.")] = 4 << 20
+
+
 class ConsumeSettings(QueueSettings):
     attempts: Annotated[int, Meta(ge=1, description="Runs before a message becomes a dead letter.")] = 5
     delay: Annotated[float, Meta(ge=0, le=YEAR, description="Seconds before the first retry.")] = 1.0
     backoff: Annotated[float, Meta(ge=1, le=100, description="What each retry multiplies the delay by.")] = 2.0
     lease: Annotated[float, Meta(ge=0.1, le=YEAR, description="Seconds that a dead instance keeps a message.")] = 30.0
-    max_in_flight: Annotated[int, Meta(ge=1, le=10_000, description="Runs at once.")] = 32
+    max_in_flight: Annotated[int, Meta(ge=1, le=MAX_RUNNING, description="Runs at once.")] = 32
+    batch: Annotated[BatchSettings | None, Meta(description='Run on several at once, as `{"messages": [...]}`.')] = None
+    max_outage: Annotated[float, Meta(ge=0, le=YEAR, description="Seconds that an outage costs no attempts.")] = 3600.0
     order_key: Annotated[Expression | None, Meta(description="Messages with one key run one by one, in order.")] = None
     dedupe_key: Annotated[Expression | None, Meta(description="A key that has finished does not run again.")] = None
     retention: Annotated[float, Meta(gt=0, le=10 * YEAR, description="Seconds that a finished key is kept.")] = 86400.0
@@ -58,10 +71,16 @@ class ConsumeSettings(QueueSettings):
     content_type: Annotated[str, Meta(description="The type of a message that names none.")] = JSON
     body: Annotated[Literal["parsed", "raw"], Meta(description="Parse `content`, or keep its bytes.")] = "parsed"
 
+    @property
+    def capacity(self) -> int:
+        """How many messages fill the slots."""
+        return min(self.max_in_flight * (self.batch.size if self.batch else 1), MAX_RUNNING)
 
-def find_broker(url: str, setup: Setup) -> Address:
+
+def find_broker(url: str, setup: Setup, account: str | None = None) -> Address:
     """A relative path starts at the working folder, as `ultra queue`'s does, unless its file is beside the pipeline."""
-    here, beside = Address(url, "", setup.secrets), Address(url, str(setup.folder), setup.secrets)
+    here = Address(url, "", setup.secrets)
+    beside = Address(url, str(setup.folder_of(account)), setup.secrets)
     if not (here.is_local and os.path.exists(beside.path)):
         return here
     if os.path.exists(here.path) and not os.path.samefile(here.path, beside.path):

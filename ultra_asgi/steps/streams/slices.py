@@ -135,7 +135,9 @@ class Batch(Step):
     def build(self, setup: Setup) -> Action:
         check_numbers(self, setup, size=1)
         key = group_key(each_key(self.by)) if self.by else None
-        return gathering(partial(_Batcher, self, key), "during", meaning_of_new(self.into))
+        action = gathering(partial(_Batcher, self, key), "during", meaning_of_new(self.into))
+        advice = "to group a queue's messages, set `batch: {size: 100, wait: 0.5}` on `consume` instead"
+        return replace(action, needs_stream=advice)
 
 
 class _Batcher(Gatherer):
