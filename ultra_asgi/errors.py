@@ -71,6 +71,7 @@ class CallError(HTTPError):
 
     - `fields` are added to an error route's document, such as `{"upstream": {...}}`. They reach no log.
     - `is_transient`: the cause may pass, as a lost connection or a 503 may. A breaker counts only such failures.
+    - `is_away`: the call never reached the other system, so its input cannot be the cause. A consumer then pauses.
     - `may_repeat`: the call cannot have taken effect, or does no harm twice. No other is ever retried.
     - `was_made`: false where a policy held the call back, so that it says nothing of the other system.
     - `upstream_status` and `retry_after`, in seconds, are what the other system answered.
@@ -84,6 +85,7 @@ class CallError(HTTPError):
         *,
         fields: Mapping[str, Any] | None = None,
         is_transient: bool = False,
+        is_away: bool = False,
         may_repeat: bool = False,
         was_made: bool = True,
         upstream_status: int | None = None,
@@ -93,6 +95,7 @@ class CallError(HTTPError):
         self.message = message
         self.fields = fields or {}
         self.is_transient = is_transient
+        self.is_away = is_away
         self.may_repeat = may_repeat
         self.was_made = was_made
         self.upstream_status = upstream_status

@@ -184,10 +184,6 @@ class Pipeline(Servable):
         """Give an output of `step` as a task would see it."""
         return self._program.as_response(self.graph.nodes[step].number, output)
 
-    def message_handler(self, step: str, error_routes: bool) -> Handler:
-        """Make the handler for one message of the consumer `step`. Without `error_routes`, only a refusal's fire."""
-        return answers.no_output(Program(self.graph, step), self.params, error_routes)
-
     def running(self, **options: Any) -> AbstractAsyncContextManager[Any]:
         """Keep a pipeline that begins with `consume` going, for as long as the block lasts."""
         from ultra_asgi.messaging.headless import running

@@ -192,7 +192,6 @@ async def test_no_mix_of_shapes_hangs_or_breaks_the_engine():
             lambda pipeline: drained(pipeline.run({})),
             lambda pipeline: drained(first_output(pipeline, {})),
             lambda pipeline: read_all(pipeline.all_outputs([{}, {}], Context())),
-            lambda pipeline: handled(pipeline.message_handler("s0", error_routes=True), {}),
         ):
             result = await settled(work(pipeline))
             assert not isinstance(result and result.__cause__, NameError | AssertionError), seed

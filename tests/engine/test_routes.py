@@ -323,20 +323,6 @@ async def test_sources_run_without_an_input_but_a_task_needs_one(tmp_path):
         UltraTask(pipeline)
 
 
-@pytest.mark.parametrize(
-    ("raised", "last", "told"), [(ValueError(), False, 0), (ValueError(), True, 1), (HTTPError(422), False, 1)]
-)
-async def test_a_messages_error_routes_fire_on_its_last_attempt_only(raised, last, told):
-    async def fails(document):
-        raise raised
-
-    notices = []
-    pipeline = Pipeline({"a": fails, "b": inline(notices.append)}, [connect("a", error="b")])
-    with pytest.raises(Exception, match='step "a" failed'):
-        await pipeline.message_handler("a", error_routes=last).call({})
-    assert len(notices) == told
-
-
 async def not_now(document):
     raise HTTPError(502, "not now")
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.messaging.support import consume, consumer, counts, dead_letters, drain, put, until
 from tests.steps.postgres import postgres
-from tests.support import running
+from tests.support import free_port, running
 from ultra_asgi import Pipeline
 from ultra_asgi.errors import CallError, UltraError
 from ultra_asgi.steps.queues import outages
@@ -132,3 +132,14 @@ async def test_a_stop_and_a_drain_both_end_during_an_outage(sqlite, monkeypatch)
     with pytest.raises(UltraError, match="not drained"):
         await drain(pipeline)
     assert await counts(sqlite, "orders") == (50, 0, 0)
+
+
+@pytest.mark.parametrize("breaker", [None, {"failures": 1, "reset": 0.3}])
+async def test_a_lone_message_waits_for_a_service_that_refuses_connections(sqlite, breaker, caplog, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    await put(sqlite, "orders", 1)
+    call = {"kind": "http", "url": f"http://127.0.0.1:{free_port()}/", "breaker": breaker}
+    async with Pipeline([consume(sqlite, "orders", attempts=1), call]).running():
+        await until(lambda: "paused" in caplog.text)
+        await asyncio.sleep(0.5)  # The outage itself, which outlasts several trials.
+    assert await counts(sqlite, "orders") == (1, 0, 0)

@@ -76,3 +76,17 @@ def test_readiness_names_the_brokers_of_publishers_and_consumers(tmp_path):
             server.terminate()
             server.wait(30)
     assert "queue orders: 1 finished" in (tmp_path / "log").read_text()
+
+
+def test_reload_swaps_a_headless_pipeline_and_keeps_the_last_good_one(tmp_path):
+    with serving(tmp_path, "--headless", "--reload") as (http, _):
+        wait_until(lambda: ticks(tmp_path))
+        (tmp_path / "tick.yaml").write_text(TICK.replace("work:first", "work:second"))
+        wait_until(lambda: ticks(tmp_path)[-1][0] == "second")
+        (tmp_path / "tick.yaml").write_text("steps: {a: {kind: nothing}}")
+        wait_until(lambda: "last good version" in (tmp_path / "log").read_text())
+        before = len(ticks(tmp_path))
+        wait_until(lambda: len(ticks(tmp_path)) > before)
+        assert http.get("/readyz").status_code == 200
+    words = [word for word, _, _ in ticks(tmp_path)]
+    assert words == sorted(words)

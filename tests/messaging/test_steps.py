@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from tests.messaging.support import consume, consumer, counts, dead_letters, drain, opened, put, until
-from ultra_asgi import Binary, DefinitionError, PipelineError, UltraTask, inline
+from ultra_asgi import Binary, DefinitionError, HTTPError, PipelineError, UltraTask, inline
 from ultra_asgi.connectors.brokers.contract import Message
 from ultra_asgi.pipeline import Pipeline
 
@@ -270,3 +270,18 @@ async def test_cancelling_the_drain_cancels_the_runs_and_keeps_their_messages(sq
             await began.wait()
             limit.reschedule(asyncio.get_running_loop().time() + 0.1)
     assert await counts(sqlite, "orders") == (0, 1, 0)
+
+
+@pytest.mark.parametrize(("raised", "attempt"), [(ValueError(), 3), (HTTPError(422), 1)])
+async def test_error_routes_fire_on_the_last_attempt_only(sqlite, raised, attempt):
+    attempts, told_at = [], []
+
+    async def store(document):
+        attempts.append(document["attempt"])
+        raise raised
+
+    steps = {"orders": consume(sqlite, "orders", attempts=3), "store": store}
+    steps["tell"] = lambda error: told_at.append(attempts[-1])
+    await put(sqlite, "orders", 1)
+    await drain(Pipeline(steps, [{"from": "orders", "to": "store"}, {"from": "store", "to": {"error": "tell"}}]))
+    assert told_at == [attempt]

@@ -180,7 +180,8 @@ async def test_queues_carry_the_trace_through_each_attempt(start_tracing):
     worker = Pipeline({"take": {"kind": "consume", **queue, "attempts": 2, "delay": 0}, "shape": SHAPE}, name="worker")
     async with worker.running(drain=True):
         pass
-    assert tree(spans()) == {"hook": "outside", "enqueue": "hook", "worker": "enqueue", "shape": "worker"}
+    run = "process orders"
+    assert tree(spans()) == {"hook": "outside", "enqueue": "hook", run: "enqueue", "shape": run}
     runs = [span for span in spans() if span.kind == SpanKind.CONSUMER]
     assert [(run.attributes["ultra.attempt"], run.status.is_ok) for run in runs] == [(1, False), (2, False)]
 

@@ -40,10 +40,10 @@ class Reloader:
         self._site = site
         self._paths = [Path(os.path.abspath(each)) for each in paths]
         self._params, self._kinds = params, kinds
-        served = [task.pipeline for task in site.tasks.values()]
+        served = [*(task.pipeline for task in site.tasks.values()), *site.headless]
         self._pools = next((each.pools for each in served if isinstance(each, Pipeline)), None)
         self._other_paths = site.app.app
-        self._parts = {Path(task.pipeline.file): _parts_of(task) for task in site.tasks.values()}
+        self._parts = {Path(each.file): _parts_of(each) for each in served}
         """The files that each pipeline file is made of."""
         self._broken: dict[Path, set[Path]] = {}
         """For each that failed to load, the edits that are not served yet."""
@@ -53,16 +53,24 @@ class Reloader:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":
             return await self._other_paths(scope, receive, send)  # type: ignore[no-any-return]
-        await receive()
-        await send({"type": "lifespan.startup.complete"})
-        watching = asyncio.create_task(self._watch())
-        await receive()
-        unclosed = [*self._site.tasks.values(), *self._retiring]
-        for each in (background := [watching, *self._retiring.values()]):
-            each.cancel()
-        await asyncio.wait(background)
-        await close_all(unclosed)
-        await send({"type": "lifespan.shutdown.complete"})
+        watching: list[asyncio.Task[None]] = []
+
+        async def tell(message: Any) -> None:
+            if message["type"] == "lifespan.startup.complete":
+                watching.append(asyncio.create_task(self._watch()))
+            await send(message)
+
+        async def hear() -> Any:
+            message = await receive()
+            if message["type"] == "lifespan.shutdown" and watching:
+                unclosed = [*self._site.tasks.values(), *self._retiring]
+                for each in (background := [*watching, *self._retiring.values()]):
+                    each.cancel()
+                await asyncio.wait(background)
+                await close_all(unclosed)
+            return message
+
+        await self._other_paths(scope, hear, tell)  # The headless pipelines start and stop there.
 
     def _stamps(self) -> Stamps:
         """The cure for a broken pipeline may be in a file that is not known yet."""
@@ -94,6 +102,7 @@ class Reloader:
             del self._parts[file]
             self._broken.pop(file, None)
             self._swap(file, None)
+            await self._site.replace_headless(file, None)
         edited = edited.union(*self._broken.values())
         due = [file for file in listed if file in self._broken or edited & self._parts.get(file, {file})]
         code = {part for file in due for part in self._parts.get(file, ()) if part.suffix == ".py"}
@@ -111,10 +120,18 @@ class Reloader:
 
     async def _reload(self, file: Path, edited: set[Path]) -> None:
         is_served = len(self._others(file)) < len(self._site.tasks)
+        is_running = any(Path(each.file) == file for each in self._site.headless)
         self._broken.pop(file, None)
         task = None
         try:
-            task = await in_thread(self._load, file, is_served)
+            loaded = await in_thread(self._load, file, is_served)
+            if isinstance(loaded, Pipeline):
+                await self._site.replace_headless(file, loaded)
+                logger.info("%s is reloaded", file)
+                if is_served:
+                    self._swap(file, None)
+                return
+            task = loaded
             if task is None:
                 return
             free_place(task, self._others(file))
@@ -123,20 +140,25 @@ class Reloader:
             self._broken[file] = edited
             named = [Path(each.file).resolve() for each in getattr(error, "mistakes", ()) if each.file]
             self._parts.setdefault(file, {file}).update(named)
-            outcome = "the last good version keeps serving" if is_served else "it is not served"
+            outcome = "the last good version keeps serving" if is_served or is_running else "it is not served"
             unexplained = None if isinstance(error, UltraError | OSError) else error
             secrets = task.secrets() if task else Secrets()
             for reason in getattr(error, "mistakes", [error]):
                 secrets.log(logging.ERROR, f"{file} cannot be loaded, so {outcome}: {reason}", unexplained)
         else:
             self._swap(file, task)
+            await self._site.replace_headless(file, None)
 
-    def _load(self, file: Path, is_served: bool) -> UltraTask | None:
+    def _load(self, file: Path, is_served: bool) -> UltraTask | Pipeline | None:
+        """Give a task, or a headless pipeline where the site runs those."""
         pipeline = Pipeline.load(file, *arguments_for(file, self._params, self._kinds), self._pools)
+        if pipeline.triggers and self._site.services is not None:
+            self._parts[file] = _parts_of(pipeline)
+            return pipeline
         if pipeline.graph.open_input is None and not is_served:
             return None
         task = task_of(pipeline)
-        self._parts[file] = _parts_of(task)
+        self._parts[file] = _parts_of(pipeline)
         return task
 
     def _others(self, file: Path) -> dict[str, UltraTask]:
@@ -159,9 +181,9 @@ class Reloader:
         del self._retiring[task]
 
 
-def _parts_of(task: UltraTask) -> set[Path]:
-    assert isinstance(task.pipeline, Pipeline)
-    return {Path(task.pipeline.file), *files_of(task.pipeline.graph)}
+def _parts_of(pipeline: object) -> set[Path]:
+    assert isinstance(pipeline, Pipeline)
+    return {Path(pipeline.file), *files_of(pipeline.graph)}
 
 
 @contextmanager

@@ -98,8 +98,6 @@ def command(
         raise typer.BadParameter("it goes with --feed", param_hint="--redeliver")
     if reload and feed is not None:
         raise typer.BadParameter("with --feed the workers run the pipelines; restart those", param_hint="--reload")
-    if headless and reload:
-        raise typer.BadParameter("it cannot swap headless pipelines", param_hint="--reload")
     if headless and feed is not None:
         raise typer.BadParameter("with --feed this process runs no pipeline; use `ultra run`", param_hint="--headless")
     arguments = _Arguments(list(map(str, paths)), params, kinds, feed, redeliver, reload, log_format, headless)

@@ -1,4 +1,4 @@
-"""Make the handlers that run a program for its first output, or for none."""
+"""Make the handlers that run a program for its first output."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from ultra_asgi.engine.direct import can_run_directly, direct_call
 from ultra_asgi.engine.interface import fields_read
 from ultra_asgi.engine.model import Graph
 from ultra_asgi.engine.outputs import chunks_of
-from ultra_asgi.engine.program import KeptOutputs, Params, Program
+from ultra_asgi.engine.program import Params, Program
 from ultra_asgi.engine.runtime.run import HOLD_SECONDS, Run
 from ultra_asgi.engine.scopes import follows_failure
 from ultra_asgi.engine.servable import Handler
@@ -54,28 +54,6 @@ def _standard_fields_read(program: Program) -> frozenset[str] | None:
     if named is None or not named <= _STANDARD_FIELDS:
         return None
     return named | _TELL_OF_NO_BODY if "content" in named else named
-
-
-def no_output(program: Program, params: Params, error_routes: bool) -> Handler:
-    """Make a handler that runs the whole graph for its effects."""
-    main = program.main.call
-
-    async def call(document: Document, params: Params, context: Context | None) -> None:
-        run = _KeptBinaries(params, context)
-        await program.execute(main, document, run, error_routes)
-        for binary in () if program.is_inline else run.outputs():  # The steps behind a body work as it is read.
-            async for _ in binary:
-                pass
-
-    graph = program.graph
-    mode: Mode = "inline" if program.is_inline else "async"
-    return Handler(_with_params(call, graph, params, mode), mode, program.takes_context, _uses_threads(graph))
-
-
-class _KeptBinaries(KeptOutputs):
-    def emit(self, number: int, output: Document) -> None:
-        if type(output) is Binary:
-            super().emit(number, output)
 
 
 def _with_params(call: Callable[..., Any], graph: Graph, params: Params, mode: Mode) -> Callable[..., Any]:

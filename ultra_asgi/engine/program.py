@@ -14,7 +14,7 @@ from ultra_asgi.engine.link import Linked, error_documents, link
 from ultra_asgi.engine.model import Graph
 from ultra_asgi.engine.plan import Plan, Targets, error_targets, plan_recoveries, plan_run
 from ultra_asgi.engine.runtime.run import Failure, Run
-from ultra_asgi.errors import HTTPError, NoOutput, PipelineError, is_refusal
+from ultra_asgi.errors import HTTPError, NoOutput, PipelineError
 
 Params = Mapping[str, Any]
 
@@ -78,15 +78,15 @@ class Program:
     def source(self) -> str:
         return "\n\n".join([self.main.source, *(self._recovery(targets).source for targets in self._recovery_plans)])
 
-    async def execute(self, call: Callable[..., Any], document: Document, run: Run, error_routes: bool = True) -> None:
-        """Run `call`, which is `main`'s or `for_many`'s, to the end. Without `error_routes`, only a refusal's fire."""
+    async def execute(self, call: Callable[..., Any], document: Document, run: Run) -> None:
+        """Run `call`, which is `main`'s or `for_many`'s, to the end."""
         try:
             if (waiting := call(document, run)) is not None:
                 await waiting
             return
         except Failure as caught:
             failure = caught
-        raise await self.recover(failure, run.params, run.context, error_routes or is_refusal(failure.error))
+        raise await self.recover(failure, run.params, run.context)
 
     async def list_outputs(self, document: Document, params: Params, context: Context | None) -> list[Document]:
         """Execute, and give the outputs to a caller who may change them."""

@@ -136,6 +136,7 @@ class Client:
                 f"has no OAuth2 token: {error}",
                 error.status,
                 is_transient=error.is_transient,
+                is_away=error.is_transient,
                 may_repeat=first.may_repeat or not redirects,
                 retry_after=error.retry_after,
             ) from None

@@ -159,6 +159,7 @@ def broken(call: Call, error: TransportError, is_redirected: bool = False) -> Ca
         f"failed: {error}",
         504 if error.is_timeout else 502,
         is_transient=error.is_transient,
+        is_away=had_no_effect and error.is_transient,
         may_repeat=call.may_repeat or had_no_effect,
     )
 

@@ -15,6 +15,8 @@ ROLLED_BACK, RAISED, UNKNOWN = "40000", "P0001", "HY000"
 _VIOLATIONS = {UNIQUE: "unique", FOREIGN_KEY: "foreign key", NOT_NULL: "not-null", CHECK: "check"}
 # Connections, rollbacks, lack of resources, locks, and an operator's or a timeout's doing.
 _TRANSIENT = ("08", "40", "53", "55P03", "55006", "57")
+# A value does not fit its place: too long, too large, no date, a NUL, or not of the type. `types` gives 422 too.
+_BAD_VALUES = {"22001", "22003", "22007", "22008", "22021", "22P02", "22P05"}
 _QUOTED = re.compile(r"""(?<!\w)(["'`])(?:(.*?)\1(?!\w))?""", re.DOTALL)
 _PLAIN_WORDS = re.compile(r"[A-Za-z ,/_-]*")
 
@@ -41,15 +43,18 @@ class Failure(NamedTuple):
         fields: dict[str, object] = {"sql": {"state": self.state, "constraint": self.constraint}}
         if self.reason is not None:
             fields["reason"] = self.reason
-        status, detail = (
-            (409, "this already exists") if self.state == UNIQUE else (500, "the task failed; its log has the cause")
-        )
+        status, detail = 500, "the task failed; its log has the cause"
+        if self.state == UNIQUE:
+            status, detail = 409, "this already exists"
+        elif self.state in _BAD_VALUES:
+            status, detail = 422, "a value is not one that the database can hold"
         return CallError(
             f"{message} (SQLSTATE {self.state})",
             status,
             detail,
             fields=fields,
             is_transient=self.is_lost or self.state.startswith(_TRANSIENT),
+            is_away=self.state == UNREACHABLE,
             may_repeat=not is_in_doubt,
         )
 

@@ -52,7 +52,9 @@ class _Circuit:
             return False
         if monotonic() < self._next_trial:
             count_event("breaker_refusals")
-            raise CallError(f"its breaker is open, after {self._failures} failures in a row", 503, was_made=False)
+            raise CallError(
+                f"its breaker is open, after {self._failures} failures in a row", 503, is_away=True, was_made=False
+            )
         self._next_trial = monotonic() + self._settings.reset
         return True
 

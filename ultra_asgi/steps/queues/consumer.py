@@ -198,6 +198,7 @@ class Consumer(Listener):
                 continue
             is_new = not delivery.returned and delivery.note is None
             jobs[delivery.serial] = job = Job(delivery) if is_new else resume(delivery, self._settings.attempts)
+            job.order_key = delivery.order_key
             size += len(delivery.body)
             if self._is_keyed and job.dead_letter is None:
                 self._find_keys(job)
@@ -210,7 +211,8 @@ class Consumer(Listener):
         try:
             document = to_document(job.delivery, 1, self._content_type)
             order, once = (self._key(each, document) for each in (self._settings.order_key, self._settings.dedupe_key))
-            job.order_key = None if order is None else hash_key(order)
+            if self._settings.order_key is not None:  # It takes the place of the broker's own order.
+                job.order_key = None if order is None else hash_key(order)
             if once is not None:
                 text = msgspec.json.encode(tidy(once) if isinstance(once, float) else once, order="sorted")
                 job.claim = Claim(sha256(text).hexdigest()[:32], new_id())

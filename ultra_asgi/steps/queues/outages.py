@@ -75,6 +75,8 @@ class Outages:
         return all(_failing_for(job) < limit for job in jobs)
 
     async def _is_away(self, cause: BaseException) -> bool:
+        if isinstance(cause, CallError) and cause.is_away:
+            return True
         return _upstream_status(cause) is None and await self._runner.is_cut_off()
 
     def _is_witness(self, job: Job) -> bool:
@@ -133,7 +135,7 @@ class Outages:
 
 def _may_pass(cause: BaseException) -> bool:
     if isinstance(cause, CallError):
-        return cause.is_transient and not is_refusal(cause)
+        return (cause.is_transient or cause.is_away) and not is_refusal(cause)
     return isinstance(cause, BrokerError | TimeoutError)
 
 

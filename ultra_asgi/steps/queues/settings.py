@@ -8,6 +8,7 @@ from msgspec import Meta
 from ultra_asgi.connectors.accounts import Account, account_type
 from ultra_asgi.connectors.brokers.address import Address
 from ultra_asgi.connectors.brokers.documents import JSON
+from ultra_asgi.connectors.files.accounts import REMOTE_SCHEMES, scheme_of, with_account
 from ultra_asgi.errors import DefinitionError, Mistake
 from ultra_asgi.expressions import Expression
 from ultra_asgi.settings.conversion import Settings
@@ -39,6 +40,11 @@ class QueueSettings(Step):
             raise DefinitionError(*(Mistake(each.message, setting) for each in error.mistakes)) from None
 
     def _url(self, setup: Setup) -> str:
+        scheme = scheme_of(setup.text(self.url or ""))
+        if self.url and self.account and scheme in REMOTE_SCHEMES:  # The account is the remote folder's.
+            if (remote := setup.account(self.account, scheme)) is None:
+                raise DefinitionError()
+            return with_account(setup.text(self.url), remote, setup.folder_of(self.account))
         if (self.url is None) == (self.account is None):
             raise DefinitionError("give either `url`, such as sqlite:///queue.db, or `account`")
         if self.account is None:
