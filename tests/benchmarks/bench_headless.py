@@ -8,15 +8,18 @@ import asyncio
 import gc
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from itertools import count
 from tempfile import TemporaryDirectory
 
+import asyncpg
 from faststream.nats import JStream, NatsBroker, PullSub
 from faststream.redis import RedisBroker, StreamSub
 
 from tests.benchmarks.harness import Row
 from tests.brokers import BROKERS
 from tests.messaging.support import counts, opened
+from tests.steps.postgres import postgres
 from ultra_asgi.connectors.brokers.contract import Message
 from ultra_asgi.connectors.brokers.documents import new_id
 from ultra_asgi.jsonio import encode
@@ -25,6 +28,7 @@ from ultra_asgi.pipeline import Pipeline
 MESSAGES = {"nats": 10_000, "redis": 10_000, "sqlite": 10_000, "amqp": 3000, "stomp": 2000, "folder": 1000}
 ROUNDS = 3
 BATCH = 500
+INSERT = "INSERT INTO orders VALUES ({}, {}) ON CONFLICT DO NOTHING"
 _names = (f"orders{number}" for number in count())
 
 
@@ -71,6 +75,17 @@ def ours(**settings):
     return rival
 
 
+def subscriber(broker, queue, batch, **options):
+    """Give FastStream's app, and the decorator for its handler."""
+    if broker.url.startswith("nats"):
+        app = NatsBroker(broker.url, logger=None)
+        pull, stream = PullSub(BATCH, timeout=0.1, batch=batch), JStream(queue, declare=False)
+        return app, app.subscriber(queue, stream=stream, durable=f"ultra-{queue}", pull_sub=pull, **options)
+    app = RedisBroker(broker.url, logger=None)
+    stream = StreamSub(queue, group="ultra", consumer="one", max_records=BATCH, batch=batch)
+    return app, app.subscriber(stream=stream, **options)
+
+
 def faststream(batch):
     @asynccontextmanager
     async def rival(broker, queue, till):
@@ -81,16 +96,7 @@ def faststream(batch):
             for body in bodies:
                 till.add(body)
 
-        if broker.url.startswith("nats"):
-            app = NatsBroker(broker.url, logger=None)
-            pull = PullSub(BATCH, timeout=0.1, batch=batch)
-            subscribe = app.subscriber(
-                queue, stream=JStream(queue, declare=False), durable=f"ultra-{queue}", pull_sub=pull
-            )
-        else:
-            app = RedisBroker(broker.url, logger=None)
-            stream = StreamSub(queue, group="ultra", consumer="one", max_records=BATCH, batch=batch)
-            subscribe = app.subscriber(stream=stream)
+        app, subscribe = subscriber(broker, queue, batch)
         subscribe(many if batch else one)
         await app.start()
         try:
@@ -123,7 +129,80 @@ async def measure(broker, rivals, size):
     return best
 
 
-def rows(names=MESSAGES):
+def ours_to_postgres(broker, queue, url):
+    source = {"kind": "consume", "url": broker.url, "queue": queue, "batch": {"size": BATCH, "wait": 0.1}}
+    store = {
+        "kind": "sql",
+        "account": "db",
+        "statement": INSERT.format(":id", ":customer"),
+        "for_each": "$messages",
+        "bind": {"id": "$content.id", "customer": "$content.customer"},
+    }
+    return Pipeline({"orders": source, "store": store}, accounts={"db": {"url": url}}).running()
+
+
+@asynccontextmanager
+async def faststream_to_postgres(broker, queue, url, batch):
+    """Its handler for one message runs on as many workers as the pool has connections."""
+    statement = INSERT.format("$1", "$2")
+
+    async def one(body):
+        await pool.execute(statement, body["id"], body["customer"])
+
+    async def many(bodies):
+        await pool.executemany(statement, [(body["id"], body["customer"]) for body in bodies])
+
+    app, subscribe = subscriber(broker, queue, batch, **({} if batch else {"max_workers": 10}))
+    subscribe(many if batch else one)
+    async with asyncpg.create_pool(url, min_size=1, max_size=10, reset=lambda connection: asyncio.sleep(0)) as pool:
+        await app.start()
+        try:
+            yield
+        finally:
+            await app.stop()
+
+
+async def measure_postgres(broker, url, size, rounds):
+    rivals = {
+        "ours": ours_to_postgres,
+        "FastStream with asyncpg": partial(faststream_to_postgres, batch=False),
+        "FastStream with asyncpg, batch mode": partial(faststream_to_postgres, batch=True),
+    }
+    best = dict.fromkeys(rivals, (float("inf"),) * 2)
+    database = await asyncpg.connect(url)
+    await database.execute("CREATE TABLE orders (id int PRIMARY KEY, customer text)")
+    for name, rival in [*rivals.items()] * rounds:
+        await database.execute("TRUNCATE orders")
+        await fill(broker, queue := next(_names), size)
+        gc.collect()
+        async with opened(broker, queue) as watched:
+            running = rival(broker, queue, url)
+            cpu, wall = time.process_time(), time.perf_counter()
+            async with running, asyncio.timeout(60):
+                while any(await watched.count()):
+                    await asyncio.sleep(0.01)
+                spent = ((time.process_time() - cpu) / size, (time.perf_counter() - wall) / size)
+        assert await database.fetchval("SELECT count(*) FROM orders") == size
+        best[name] = tuple(map(min, best[name], spent))
+    await database.close()
+    return best
+
+
+def postgres_rows(rounds=ROUNDS):
+    with TemporaryDirectory() as folder, BROKERS["nats"](folder) as broker, postgres() as url:
+        best = asyncio.run(measure_postgres(broker, url, MESSAGES["nats"], rounds))
+    cpu, wall = best.pop("ours")
+    for (peer, (their_cpu, their_wall)), targets in zip(best.items(), [(5, 10), (1.2, 2)], strict=True):
+        yield Row("a message from nats to PostgreSQL in batches, CPU", cpu, peer, their_cpu, *targets)
+        yield Row("a message from nats to PostgreSQL in batches, wall clock", wall, peer, their_wall)
+
+
+def rows():
+    yield from broker_rows()
+    yield from postgres_rows()
+
+
+def broker_rows(names=MESSAGES):
     for name in names:
         rivals = {"ours": ours()}
         if name in ("nats", "redis"):
@@ -136,7 +215,7 @@ def rows(names=MESSAGES):
         if "FastStream" in best:
             for peer, (their_cpu, their_wall) in best.items():
                 yield Row(
-                    f"a message from {name}, CPU", cpu, peer, their_cpu, *((3, 6) if peer == "FastStream" else ())
+                    f"a message from {name}, CPU", cpu, peer, their_cpu, *((5, 10) if peer == "FastStream" else ())
                 )
                 yield Row(f"a message from {name}, wall clock", wall, peer, their_wall)
         else:

@@ -99,7 +99,7 @@ class Services:
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
-            services: Any = self.by_file.values()  # A live view. Each has all that a lifespan asks of a task.
+            services = self.by_file.values()  # A live view, so those that close are the latest versions.
             await Lifespan(services, receive, send).run(scope, self._app)
         else:
             await self._app(scope, receive, send)

@@ -168,7 +168,7 @@ class Site:
         return [each.pipeline for each in self.services.by_file.values()] if self.services else []
 
     def _watch(self) -> None:
-        self._readiness.watch([*self._answering, *(self.services.by_file.values() if self.services else ())])
+        self._readiness.watch(self._answering, self.services.by_file.values() if self.services else ())
 
     @inline
     def _own_paths(self, request: Any, context: Context) -> Document:

@@ -5,16 +5,28 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ultra_asgi.redaction import Secrets
-from ultra_asgi.serving.lifecycle import Task
 
 if TYPE_CHECKING:
     from asgiref.typing import ASGI3Application, ASGIReceiveCallable, ASGIReceiveEvent, ASGISendCallable, Scope
 
 
-async def close_all(tasks: Collection[Task]) -> None:
+class Hosted(Protocol):
+    """A task, or anything else that opens and closes with the server."""
+
+    @property
+    def name(self) -> str: ...
+
+    def secrets(self) -> Secrets: ...
+
+    async def open(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+async def close_all(tasks: Collection[Hosted]) -> None:
     failures = await asyncio.gather(*(task.aclose() for task in tasks), return_exceptions=True)
     for task, failure in zip(tasks, failures, strict=True):
         if failure is not None:
@@ -24,7 +36,7 @@ async def close_all(tasks: Collection[Task]) -> None:
 class Lifespan:
     """Stands between the server and the host. Tasks start after the host and drain before it, since they may use it."""
 
-    def __init__(self, tasks: Collection[Task], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+    def __init__(self, tasks: Collection[Hosted], receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
         self._tasks = tasks
         self._receive = receive
         self._send = send

@@ -13,6 +13,7 @@ from typing import Any, Protocol, Unpack, runtime_checkable
 from ultra_asgi._runtime.threads import Leftover, leftovers
 from ultra_asgi.document import Document
 from ultra_asgi.errors import describe_error
+from ultra_asgi.redaction import Secrets
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.task import Settings, UltraTask
 
@@ -30,6 +31,12 @@ class HasDependencies(Protocol):
     def probes(self) -> Sequence[tuple[str, Probe]]: ...
 
 
+class Dependent(HasDependencies, Protocol):
+    """Something other than a task that a server keeps going."""
+
+    def secrets(self) -> Secrets: ...
+
+
 class Readiness(UltraTask):
     """Answers 200 while all that `tasks` depend on answers, and otherwise 503 with the names of what does not."""
 
@@ -40,13 +47,13 @@ class Readiness(UltraTask):
         self._dependencies: list[_Dependency] = []
         self.watch(tasks)
 
-    def watch(self, tasks: Iterable[Task]) -> None:
-        """Answer for these tasks from now on."""
+    def watch(self, tasks: Iterable[Task], services: Iterable[Dependent] = ()) -> None:
+        """Answer for these tasks from now on, and for the `services` that run beside them."""
+        asked = [(task.secrets, task.pipeline) for task in tasks if isinstance(task.pipeline, HasDependencies)]
         found: dict[Probe, _Dependency] = {}
-        for task in tasks:
-            if isinstance(task.pipeline, HasDependencies):
-                for name, probe in task.pipeline.probes():
-                    found.setdefault(probe, _Dependency(name, probe, task))
+        for secrets, dependent in [*asked, *((each.secrets, each) for each in services)]:
+            for name, probe in dependent.probes():
+                found.setdefault(probe, _Dependency(name, probe, secrets))
         for dependency in self._dependencies:
             dependency.stop()
         self._dependencies = list(found.values())
@@ -80,10 +87,10 @@ class Readiness(UltraTask):
 
 
 class _Dependency:
-    def __init__(self, name: str, probe: Probe, task: Task) -> None:
+    def __init__(self, name: str, probe: Probe, secrets: Callable[[], Secrets]) -> None:
         self.name = name
         self._probe = probe
-        self._task = task
+        self._secrets = secrets
         self._was_there = True
         self._latest: tuple[asyncio.Task[None], asyncio.Future[bool]] | None = None
         self._stale_at = 0.0
@@ -122,9 +129,9 @@ class _Dependency:
 
     def _settle(self, verdict: asyncio.Future[bool], error: Exception | None) -> None:
         if error is not None and self._was_there:
-            self._task.secrets().log(logging.WARNING, f"{self.name} is away: {describe_error(error)}")
+            self._secrets().log(logging.WARNING, f"{self.name} is away: {describe_error(error)}")
         elif error is None and not self._was_there:
-            self._task.secrets().log(logging.INFO, f"{self.name} is back")
+            self._secrets().log(logging.INFO, f"{self.name} is back")
         self._was_there = error is None
         self._stale_at = monotonic() + FRESH_SECONDS
         verdict.set_result(self._was_there)

@@ -211,7 +211,7 @@ class _SharedClock(_Clock):
         await self._store.__aenter__()
 
     async def ping(self) -> None:
-        await self._store.get(self._key)
+        await self._store.ping()
 
     async def aclose(self) -> None:
         await self._store.aclose()
