@@ -186,3 +186,28 @@ def test_the_nightly_example_goes_from_sftp_to_s3(tmp_path, sftp, s3):
         run_nightly(tmp_path, INBOX=sftp.root, REPORTS=s3.root, NOTICE_URL=url, **accounts)
     [(name, report)] = s3.stored().items()
     assert (report, notices) == (REPORT, [{"text": f"The orders are in {name}"}])
+
+
+async def test_a_refused_login_is_final_and_hides_the_password(sftp, on):
+    error = await failure(on(sftp, reader("a"), key_file="", password="wrong-password-1").run({}))
+    assert "uthentication" in str(error) and "wrong-password-1" not in str(error) and not error.is_transient
+
+
+async def test_a_write_is_tried_again_with_all_its_bytes(sftp, on, monkeypatch):
+    async def chunks():
+        yield b"one "
+        yield b"two"
+
+    def lose_the_connection(ftp, *names):
+        monkeypatch.undo()
+        raise EOFError
+
+    monkeypatch.setattr("paramiko.SFTPClient.posix_rename", lose_the_connection)
+    await on(sftp, writer("a", retry={"count": 1, "delay": 0})).run(Binary({}, chunks()))
+    assert sftp.stored() == {"a": b"one two"}
+
+
+async def test_a_missing_bucket_is_no_missing_file(s3, on):
+    s3.root = "s3://no-such-bucket"
+    error = await failure(on(s3, writer("a")).run(Binary({}, b"x")))
+    assert "NoSuchBucket" in str(error) and not error.is_transient
