@@ -32,6 +32,8 @@ MAX_WHOLE_PART = 8 << 20
 """Bytes in what is parsed in one piece: the archive's directory, the styles, or one row."""
 MAX_RATIO = 200
 """How many times its packed size a large workbook may be. Real ones stay under 50."""
+MAX_CELLS = 50_000_000
+"""Cells up to each row's last. The empty ones take no room in the file, but take time to read."""
 
 Row = tuple[int, list[Any]]
 
@@ -137,10 +139,12 @@ def _choose(sheets: list[Any], wanted: str | int | None) -> Any:
 def _filled_rows(sheet: Any, skip: int) -> Iterator[Row]:
     """Give each row that holds anything, up to its last value."""
     sheet.reset_dimensions()  # Some writers declare too small a size, and rows would be lost.
+    count = 0
     with _damage_reported():
         for number, cells in enumerate(sheet.rows, 1):
-            if number > MAX_ROWS:
-                raise HTTPError(413, f"the sheet has more than {MAX_ROWS:,} rows")
+            count += len(cells)
+            if number > MAX_ROWS or count > MAX_CELLS:
+                raise HTTPError(413, f"the sheet has more than {MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
             values = [_value(cell) for cell in cells]
             while values and values[-1] in (None, ""):
                 values.pop()

@@ -113,10 +113,18 @@ async def test_a_link_on_the_server_does_not_lead_outside(sftp, on, tmp_path):
     assert (await failure(on(sftp, writer()).run(Binary({"name": "up/new/deep/a"}, b"x")))).status == 403
 
 
-async def test_a_server_that_is_away_may_be_tried_again(sftp, on):
+async def test_a_server_that_is_away_may_be_tried_again(sftp, s3, on):
     sftp.root = f"sftp://127.0.0.1:{free_port()}/in"
-    error = await failure(on(sftp, reader("a")).run({}))
-    assert (error.status, error.is_transient, error.may_repeat) == (502, True, True)
+    s3.account["endpoint_url"] = f"http://127.0.0.1:{free_port()}"
+    for away in (sftp, s3):
+        error = await failure(on(away, reader("a")).run({}))
+        assert (error.status, error.is_transient, error.may_repeat, error.is_away) == (502, True, True, True)
+
+
+async def test_a_lone_slash_is_the_servers_top_folder(sftp, on):
+    sftp.root = sftp.root.removesuffix(str(sftp.folder)) + "/"
+    await on(sftp, writer()).run(Binary({"name": f"{sftp.folder}/a"[1:]}, b"x"))
+    assert sftp.stored() == {"a": b"x"}
 
 
 @pytest.mark.parametrize("place", [{"path": "s3://bucket/x"}, {"path": "x", "root": "gs://bucket"}])

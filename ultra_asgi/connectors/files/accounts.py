@@ -129,4 +129,4 @@ def remote_folder(url: str, secrets: Secrets) -> RemoteFolder:
     for secret in account.secrets():
         secrets.add(secret)
     server = account.server(found["host"], int(found["port"]) if found["port"] else None)
-    return RemoteFolder(server, server.path_of(unquote(found["path"] or "").rstrip("/")))
+    return RemoteFolder(server, server.path_of(unquote(found["path"] or "")))

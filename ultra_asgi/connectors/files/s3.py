@@ -54,6 +54,10 @@ class S3Server(FileServer):
     def _failures(self, may_repeat: bool = True) -> Iterator[None]:
         try:
             yield
+        except (boto_errors.EndpointConnectionError, boto_errors.ConnectTimeoutError) as error:
+            if may_repeat:  # Otherwise an earlier one of botocore's attempts may have arrived.
+                raise self.unreachable(error) from None
+            raise self.failure(error, is_transient=True, may_repeat=False) from None
         except Exception as error:
             response = getattr(error.__cause__ or error, "response", None) or {}
             code = response.get("Error", {}).get("Code", "")
@@ -77,7 +81,7 @@ class S3Server(FileServer):
             return self._file_system().call_s3(method, Bucket=self._bucket, **arguments)
 
     def path_of(self, url_path: str) -> str:
-        return url_path
+        return url_path.rstrip("/")
 
     def is_inside(self, path: str, root: str) -> bool:
         return True  # A key is only text, and there are no links.

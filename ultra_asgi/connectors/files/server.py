@@ -47,7 +47,7 @@ class FileServer(ABC):
 
     @abstractmethod
     def path_of(self, url_path: str) -> str:
-        """Give the server's spelling of the path in a URL."""
+        """Give the server's spelling of the path in a URL, without a slash at its end."""
 
     @abstractmethod
     def is_inside(self, path: str, root: str) -> bool:
@@ -91,6 +91,9 @@ class FileServer(ABC):
             return upload.publish(overwrite)
         finally:
             upload.discard()
+
+    def unreachable(self, cause: object) -> CallError:
+        return CallError(f"{self.label}: {cause}", is_transient=True, may_repeat=True, is_away=True)
 
     def failure(self, cause: object, *, is_transient: bool, may_repeat: bool = True) -> CallError:
         return CallError(f"{self.label}: {cause}", is_transient=is_transient, may_repeat=may_repeat)

@@ -120,7 +120,7 @@ class SftpServer(FileServer):
         except (_UnknownHost, paramiko.AuthenticationException, paramiko.ssh_exception.IncompatiblePeer) as error:
             raise self.failure(error, is_transient=False) from None
         except (OSError, *_LOST) as error:
-            raise self.failure(str(error) or "no answer", is_transient=True) from None
+            raise self.unreachable(str(error) or "no answer") from None
 
     def _borrow(self) -> _FileSystem:
         with suppress(IndexError):
@@ -152,11 +152,12 @@ class SftpServer(FileServer):
     def path_of(self, url_path: str) -> str:
         """As in curl, `/~` is the user's home. So is a URL without a path."""
         is_from_home = url_path in ("", "/~") or url_path.startswith("/~/")
-        return f".{url_path[2:]}" if is_from_home else url_path
+        path = f".{url_path[2:]}" if is_from_home else url_path
+        return path.rstrip("/")
 
     def is_inside(self, path: str, root: str) -> bool:
         with self.session(path) as system:
-            real_root = _real_path(system.ftp, root)
+            real_root = _real_path(system.ftp, root or "/")
             return posixpath.commonpath([real_root, _real_path(system.ftp, path)]) == real_root
 
     def stat(self, path: str) -> Entry:
