@@ -331,13 +331,13 @@ def command(
         print_report(report, show)
     if report.error:
         raise typer.Exit(1)
+    if not (as_json or run_all) and any("`preview: true`" in step.reason for step in report.values()):
+        note("to run steps that may write, add --run STEP or --run-all")
     if needed := _needed_to_try(case.step, pipeline, report):
         options = shlex.join(word for name in needed for word in ("--run", name))
         step = printable(case.step)
         note(f'the step that failed, "{step}", was skipped, so it may fail still; to run it for real, add {options}')
         raise typer.Exit(UNTRIED)
-    if not (as_json or run_all) and any("`preview: true`" in step.reason for step in report.values()):
-        note("to run steps that may write, add --run STEP or --run-all")
 
 
 def _needed_to_try(step: str, pipeline: Pipeline, report: Report) -> list[str]:

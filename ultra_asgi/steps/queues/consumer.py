@@ -55,21 +55,18 @@ Verdict = Literal["excused", "retry", "dead"]
 Judge = Callable[[Sequence[Job], BaseException, int], Awaitable[Verdict]]
 
 
-class Attempt:
+class Attempt(msgspec.Struct):
     """Judges a run's failure once: before its error routes, which only a dead letter fires, or else after it."""
 
-    __slots__ = ("_jobs", "_judge", "_successes_before", "_verdict")
-
-    def __init__(self, judge: Judge, jobs: Sequence[Job], successes_before: int) -> None:
-        self._judge = judge
-        self._jobs = jobs
-        self._successes_before = successes_before
-        self._verdict: Verdict | None = None
+    judge: Judge
+    jobs: Sequence[Job]
+    successes_before: int
+    found: Verdict | None = None
 
     async def verdict(self, error: BaseException) -> Verdict:
-        if self._verdict is None:
-            self._verdict = await self._judge(self._jobs, error, self._successes_before)
-        return self._verdict
+        if self.found is None:
+            self.found = await self.judge(self.jobs, error, self.successes_before)
+        return self.found
 
     async def is_final(self, error: BaseException) -> bool:
         return await self.verdict(error) == "dead"
