@@ -25,13 +25,13 @@ def gated(**settings):
     return UltraTask(wait, **settings), gate, order
 
 
-async def test_requests_wait_in_order_with_their_bodies_unread():
+async def test_requests_wait_in_order_and_the_rest_are_refused_unread():
     task, gate, order = gated(max_in_flight=1, max_queued=2)
     bodies = [parts(b"x") for _ in range(3)]
     requests = [asyncio.create_task(asgi(task, body, path=f"/{n}")) for n, body in enumerate(bodies)]
     await until(lambda: task.stats.queued == 2)
-    assert [len(body) for body in bodies] == [0, 2, 2]
-    assert (await asgi(task)).status == 503
+    unread = parts(b"x")
+    assert ((await asgi(task, unread)).status, len(unread)) == (503, 2)
     gate.set()
     assert [answer.status for answer in await asyncio.gather(*requests)] == [200] * 3
     assert (order, task.stats) == (["/0", "/1", "/2"], (0, 0, 0))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from ultra_asgi.errors import UltraError
 from ultra_asgi.http.content import FORM, is_json, media_type
 from ultra_asgi.http.request import ADAPTER_FIELDS, TRUSTED_FIELDS
+from ultra_asgi.jsonio import decimal_text
 
 _HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "trailers", "transfer-encoding", "upgrade"}
 _PROXY = {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
@@ -46,7 +48,9 @@ def header_values(name: str, value: Any) -> list[str]:
 def _header_text(name: str, value: Any) -> str:
     if isinstance(value, bytes | bytearray):
         value = value.decode("latin-1")
-    elif not isinstance(value, str | int | float) or hasattr(value, "value"):  # Dates, UUIDs, Decimals and enums.
+    elif isinstance(value, Decimal):
+        value = decimal_text(value)
+    elif not isinstance(value, str | int | float) or hasattr(value, "value"):  # Dates, UUIDs and enums.
         value = msgspec.to_builtins(value, enc_hook=lambda _: {})
     if not isinstance(value, str | int | float):
         raise OutputError(f'the header "{name}" must be text, a number, a boolean or a list of them; {_HINT}')

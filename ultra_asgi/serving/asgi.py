@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from sys import modules
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -14,11 +15,15 @@ from ultra_asgi.http.body import Meter, inflater_for
 from ultra_asgi.http.request import is_request_id
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
 from ultra_asgi.redaction import current_request
+from ultra_asgi.serving.budget import PIECE, SMALL_BODY, Parcel
 from ultra_asgi.serving.exchange import FAILURES, Exchange, Observation, discard, has_binary_answer, must_propagate
 from ultra_asgi.serving.functions import UNFINISHED, first_of
+from ultra_asgi.serving.intake import Intake
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.lifespan import Lifespan
 from ultra_asgi.serving.runner import ArrivedFields, Fields, Runner
+from ultra_asgi.serving.slots import Slots, call_after
+from ultra_asgi.serving.streaming import stream_of
 from ultra_asgi.serving.upload import Upload, read_whole
 
 if TYPE_CHECKING:
@@ -26,6 +31,21 @@ if TYPE_CHECKING:
 
 ABANDONED = 499
 """What metrics show, as nginx does, for a request that was cancelled before it had a status."""
+
+
+class _Held:
+    """What a request has come to hold. `_run` fills it in, since catching a coroutine's return value costs more."""
+
+    slots: Slots | None = None
+    intake: Intake | None = None
+    has_body = False
+    output: Document = None
+
+    def release(self) -> None:
+        if self.intake:
+            self.intake.close()
+        if self.slots:
+            self.slots.release()
 
 
 async def serve(
@@ -49,71 +69,93 @@ async def serve(
     began = monotonic()
     deadline = began + task.timeout
     status = ABANDONED
-    outer_request = slots = upload = broken = cors_headers = context = request_id = None
-    outputs: list[Document] = []  # Catching a coroutine's return value costs more than this list.
+    outer_request = upload = broken = cors_headers = context = request_id = None
+    held = _Held()
     left: list[Leftover] | None = None
     try:
-        fields = runner.read(scope, path_info)
-        has_credentials = "authorization" in fields or "cookie" in fields or "proxy-authorization" in fields
-        if runner.sees_credentials:
-            arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, scope)
-            outer_request = current_request.set(arrived)
-        if "x-request-id" in fields and is_request_id(fields["x-request-id"]):
-            request_id = fields["x-request-id"]
-        if runner.needs_context:
-            context = runner.new_context(task.params, deadline, scope, None, request_id)
-        if guards := task.guards:
-            if guards.cors:
-                cors_headers = guards.cors.headers(fields)
-            if undecided := guards.admit(fields):
-                await undecided
-        length = task.lengths[fields["content-length"]] if "content-length" in fields else 0
         try:
-            task.slots.free.pop()
-        except IndexError:
-            if not await task.slots.wait(deadline):
-                raise task.timed_out() from None
-        slots = task.slots
-        if runner.lingers:
-            left = []
-            outer_leftovers = leftovers.set(left)
-
-        if context and runner.is_binary and not 0 < length <= task.read_ahead:
-            upload = Upload(receive, context, task.timeout, Meter(task.body_limit, length))
-        running = _run(task, runner, fields, length, scope, receive, upload, context, observation, outputs)
-        if waiting := begin(running, task.timed_out, deadline, context):
-            await waiting.rest
-
-        status, headers, body = runner.responder.respond(outputs[0], scope, has_credentials)
-        if type(body) is not bytes:
-            if left is None:
+            fields = runner.read(scope, path_info)
+            has_credentials = "authorization" in fields or "cookie" in fields or "proxy-authorization" in fields
+            if runner.sees_credentials:
+                arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, scope)
+                outer_request = current_request.set(arrived)
+            if "x-request-id" in fields and is_request_id(fields["x-request-id"]):
+                request_id = fields["x-request-id"]
+            if runner.needs_context:
+                context = runner.new_context(task.params, deadline, scope, None, request_id)
+            if guards := task.guards:
+                if guards.cors:
+                    cors_headers = guards.cors.headers(fields)
+                if undecided := guards.admit(fields):
+                    await undecided
+            length = task.lengths[fields["content-length"]] if "content-length" in fields else 0
+            if not task.slots.free:
+                task.slots.check_room()
+            if runner.lingers:
                 left = []
                 outer_leftovers = leftovers.set(left)
-            context = context or Context(request_id=request_id)
-            upload = upload or Upload(receive, context, task.timeout)
-            exchange = Exchange(task, runner, scope, context, observation)
-            if request_id:
-                runner.responder.add_request_id(headers, request_id)
-            runner.responder.add_headers(headers, cors_headers or ())
-            broken = await exchange.stream((status, headers, body), scope["method"], send, upload.listen)
+
+            if context and runner.is_binary and not 0 < length <= task.read_ahead:
+                upload = Upload(receive, context, task.timeout, Meter(task.body_limit, length))
+            running = _run(task, runner, fields, length, scope, receive, upload, context, observation, held)
+            if waiting := begin(running, task.timed_out, deadline, context):
+                if held.slots:
+                    await waiting.rest
+                else:
+                    await _arrive(waiting.rest, task.slots)
+
+            status, headers, body = runner.responder.respond(held.output, scope, has_credentials)
+            if type(body) is not bytes:
+                if left is None:
+                    left = []
+                    outer_leftovers = leftovers.set(left)
+                context = context or Context(request_id=request_id)
+                upload = upload or Upload(receive, context, task.timeout)
+                exchange = Exchange(task, runner, scope, context, observation)
+                if request_id:
+                    runner.responder.add_request_id(headers, request_id)
+                runner.responder.add_headers(headers, cors_headers or ())
+                broken = await exchange.stream((status, headers, body), scope["method"], send, upload.listen)
+                if broken is None:
+                    return
+                status, body, held.output, fields = 500, b"", None, {}
+        except FAILURES as error:
+            if must_propagate(error):
+                raise
+            await discard(held.output)
+            exchange = Exchange(task, runner, scope, context or Context(request_id=request_id), observation)
+            if has_binary_answer(error):
+                await exchange.read_answer(error)
+            status, headers, body = exchange.fail(error)
+            has_body = upload.is_whole if upload else held.has_body
+            if status in (408, 504) and not has_body and scope.get("http_version") in ("1.0", "1.1"):
+                runner.responder.add_headers(headers, [("connection", "close")])  # Or the upload could trickle on.
+
+        if request_id:
+            runner.responder.add_request_id(headers, request_id)
+        if cors_headers:
+            runner.responder.add_headers(headers, cors_headers)
+        if scope["method"] == "HEAD":
+            body = b""
+        elif len(body) > PIECE and runner.transport.has_client:  # type: ignore[arg-type]
+            parcel = Parcel(task.memory)
+            parcel.keep(body)  # type: ignore[arg-type]
+            # Only the parcel may stay in memory while the client reads.
+            body, held.output, fields, context, waiting = b"", None, {}, None, None
+            if held.intake and not left:
+                held.intake.close()
+            exchange = Exchange(task, runner, scope, Context(request_id=request_id), observation)
+            broken = await exchange.stream((status, headers, Binary({}, stream_of(parcel))), "GET", send, None)
             if broken is None:
                 return
             status = 500
-    except FAILURES as error:
-        if must_propagate(error):
-            raise
-        await discard(outputs and outputs[0])
-        exchange = Exchange(task, runner, scope, context or Context(request_id=request_id), observation)
-        if has_binary_answer(error):
-            await exchange.read_answer(error)
-        status, headers, body = exchange.fail(error)
     finally:
         if upload:
             upload.close(still_read=bool(left))
-        if left is not None:
-            task.slots.release_after(left)
-        elif slots:
-            slots.release()
+        if left:
+            call_after(left, held.release)
+        else:
+            held.release()
         if task.tally:
             task.tally.request(status, monotonic() - began)
         try:
@@ -126,12 +168,6 @@ async def serve(
     if broken:
         await prevent_clean_end(send)  # That can wait on the client, so it comes after the slot is free.
         raise broken
-    if request_id:
-        runner.responder.add_request_id(headers, request_id)
-    if cors_headers:
-        runner.responder.add_headers(headers, cors_headers)
-    if scope["method"] == "HEAD":
-        body = b""
     try:  # asgiref's types require the keys that the specification leaves optional.
         await send({"type": "http.response.start", "status": status, "headers": headers})  # type: ignore[typeddict-item]
         await send({"type": "http.response.body", "body": body})  # type: ignore[arg-type]
@@ -149,25 +185,54 @@ async def _run(
     upload: Upload | None,
     context: Context | None,
     observation: Observation | None,
-    outputs: list[Document],
+    held: _Held,
 ) -> None:
-    """Do all that the timeout covers, and put the run's output into `outputs`."""
+    """Do all that the timeout covers: read the body, take a slot, and run."""
+    intake = None
     if upload:
-        chunks = upload.chunks(None if runner.is_raw else inflater_for(fields, task.body_limit))
-        output = runner.start(Binary(fields, chunks), None, context, scope, observation)
+        inflater = None if runner.is_raw else inflater_for(fields, task.body_limit)
+        await upload.wait_for_place(task.slots.streams, Parcel(task.memory))
     else:
         message = await receive()
         body = message.get("body")
-        if type(body) is not bytes or len(body) != length or message.get("more_body"):
-            body = await read_whole(message, receive, Meter(task.body_limit, length))
-        output = runner.start(fields, body, context, scope, observation)
+        if (
+            type(body) is not bytes
+            or len(body) != length
+            or length > SMALL_BODY
+            or message.get("more_body")
+            or "content-encoding" in fields
+        ):
+            intake = held.intake = Intake(task, runner, fields)
+            await read_whole(message, receive, Meter(task.body_limit, length), intake.parcel)
+            del message, body  # The parcel may have gone to disk.
+            held.has_body = True
+            await intake.reserve()
+        held.has_body = True
+    try:
+        task.slots.free.pop()
+    except IndexError:
+        await task.slots.wait()
+    held.slots = task.slots
+    if upload:
+        output = runner.start(Binary(fields, upload.chunks(inflater)), None, context, scope, observation)
+    else:
+        output = runner.start(fields, intake.take() if intake else body, context, scope, observation)  # type: ignore[arg-type]
     if runner.is_async:
         output = await output
     if type(output) in UNFINISHED:  # A generator: the task answers with its first document.
         output = await first_of(output)
-    outputs.append(output)
+    held.output = output
     if upload and task.settings.reply_early:  # Servers discard what is unread when the response ends.
         await upload.spool_rest()
+
+
+async def _arrive(rest: Awaitable[None], slots: Slots) -> None:
+    """Await the rest of a request that has no slot yet."""
+    slots.arriving.add(rest)
+    try:
+        await rest
+    finally:
+        slots.arriving.discard(rest)
 
 
 async def _serve_observed(

@@ -21,7 +21,6 @@ from urllib.parse import quote
 import msgspec
 from platformdirs import user_state_path
 
-from ultra_asgi._runtime.spool import Spool
 from ultra_asgi._runtime.threads import in_thread, linger
 from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.connectors.brokers.contract import BrokerError, Claim, Keys
@@ -31,10 +30,12 @@ from ultra_asgi.errors import HTTPError, NoOutput, PipelineError, describe_error
 from ultra_asgi.http.problems import failure_output, timed_out, unavailable
 from ultra_asgi.http.response import Responder
 from ultra_asgi.redaction import Secrets, current_request
+from ultra_asgi.serving.budget import Parcel, process_memory
 from ultra_asgi.serving.functions import UNFINISHED, first_of
 from ultra_asgi.serving.guards import SAFE_METHODS
 from ultra_asgi.serving.runner import Fields
 from ultra_asgi.serving.stores import key_of, store_for
+from ultra_asgi.serving.streaming import stream_of
 from ultra_asgi.settings.task import IdempotencySettings, TaskSettings
 
 FORMAT = 1
@@ -110,11 +111,11 @@ class Idempotency:
         key = key_of(self._name, fields["caller"]["id"] if "caller" in fields else None, text)
         body = sha256(context.raw_body or b"")
         if isinstance(given, Binary):  # Whether it repeats the first is known only at its end.
-            spool = Spool()
+            upload = Parcel(process_memory())
             async for chunk in given:
                 body.update(chunk)
-                spool.put(chunk)
-            given = Binary(fields, spool)
+                upload.add(chunk)
+            given = Binary(fields, upload.pieces())
         request = key_of(fields["method"], fields["uri"], body.hexdigest())
 
         working = asyncio.create_task(self._claim_and_run(partial(run, given, context), key, request, context))
@@ -163,22 +164,24 @@ class Idempotency:
             await keep(status, headers, body)
         finally:
             renewing.cancel()
-        return _as_output(status, headers, body if rest is None else Binary({}, _after(body, rest)))
+        return _as_output(status, headers, _content(body) if rest is None else Binary({}, _after(body, rest)))
 
-    async def _respond(self, run: Callable[[], Any], context: Context) -> tuple[int, Any, bytes, Any]:
+    async def _respond(self, run: Callable[[], Any], context: Context) -> tuple[int, Any, Parcel, Any]:
         """Give the status, the headers and the body. Of a stream that is too long to keep, also give the rest."""
         status, headers, body = self._responder.respond(await run(), current_request.get() or {})
+        whole = Parcel(process_memory())
         if isinstance(body, bytes):
-            return status, headers, body, None
-        whole, chunks = bytearray(), aiter(body)
+            whole.keep(body)
+            return status, headers, whole, None
+        chunks = aiter(body)
         async for chunk in chunks:
-            whole += chunk
+            whole.keep(chunk)
             context.deadline = monotonic() + self._timeout
-            if len(whole) > MAX_KEPT:
-                return status, headers, bytes(whole), chunks
-        return status, headers, bytes(whole), None
+            if whole.size > MAX_KEPT:
+                return status, headers, whole, chunks
+        return status, headers, whole, None
 
-    async def _respond_to_failure(self, error: Exception, context: Context) -> tuple[int, Any, bytes]:
+    async def _respond_to_failure(self, error: Exception, context: Context) -> tuple[int, Any, Parcel]:
         """Give what the task is about to answer."""
 
         async def answer() -> Document:
@@ -192,15 +195,19 @@ class Idempotency:
                 error.answer = None
             return await self._respond_to_failure(RuntimeError(), context)
         if isinstance(error, PipelineError) and isinstance(error.answer, dict):  # Its stream has been read.
-            error.answer = _as_output(status, headers, body)
+            error.answer = _as_output(status, headers, body.whole())
         return status, headers, body
 
-    async def _keep(self, store: Keys[Any], claim: Claim, request: str, status: int, headers: Any, body: bytes) -> None:
+    async def _keep(
+        self, store: Keys[Any], claim: Claim, request: str, status: int, headers: Any, body: Parcel
+    ) -> None:
         """The run has happened, so its client gets the response even where the store fails."""
         try:
-            for offset in range(PIECE, len(body), PIECE) if len(body) <= MAX_KEPT else ():
-                await store.put(key_of(claim.key, offset), body[offset : offset + PIECE])
-            stored = _Stored(FORMAT, request, status, headers, body[:PIECE], len(body))
+            pieces = body.pieces(PIECE)
+            stored = _Stored(FORMAT, request, status, headers, next(pieces, b""), body.size)
+            if body.size <= MAX_KEPT:
+                for number, piece in enumerate(pieces, 1):
+                    await store.put(key_of(claim.key, number * PIECE), piece)
             await store.put(claim.key, msgspec.msgpack.encode(stored))
             await store.drop([claim])
         except BrokerError as error:
@@ -226,10 +233,18 @@ async def _repeated(store: Keys[Any], key: str, request: str, data: bytes) -> Do
     if stored.request != request:
         raise HTTPError(422, "this Idempotency-Key was used for a request with another body or URL")
     offsets = range(PIECE, stored.size, PIECE) if stored.size <= MAX_KEPT else ()
-    body = b"".join([stored.start, *[await store.get(key_of(key, offset)) or b"" for offset in offsets]])
-    if len(body) != stored.size:
+    body = Parcel(process_memory())
+    body.keep(stored.start)
+    for offset in offsets:
+        body.keep(await store.get(key_of(key, offset)) or b"")
+    if body.size != stored.size:
         raise HTTPError(410, f"the first request with this Idempotency-Key got a {stored.status}, too large to keep")
-    return _as_output(stored.status, [*stored.headers, ("idempotent-replayed", "true")], body)
+    return _as_output(stored.status, [*stored.headers, ("idempotent-replayed", "true")], _content(body))
+
+
+def _content(body: Parcel) -> bytes | Binary:
+    """What had no room in memory streams from its file."""
+    return Binary({}, stream_of(body)) if body.is_on_disk else body.whole()
 
 
 def _as_output(status: int, headers: list[tuple[str, str]], body: bytes | Binary) -> dict[str, Any]:
@@ -240,9 +255,10 @@ def _as_output(status: int, headers: list[tuple[str, str]], body: bytes | Binary
     return output
 
 
-async def _after(start: bytes, rest: Any) -> AsyncIterator[bytes]:
+async def _after(start: Parcel, rest: Any) -> AsyncIterator[bytes]:
     async with aclosing(rest):
-        yield start
+        async for piece in stream_of(start):
+            yield piece
         async for chunk in rest:
             yield chunk
 

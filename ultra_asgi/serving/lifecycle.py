@@ -3,9 +3,10 @@
 A request passes through, in order:
 
 1. the task's `Guards`, which may refuse it before it takes a slot or its body is read;
-2. a slot, which it holds until its run, and all that the run left behind, has ended;
-3. `Runner.start`, which completes its document and calls the pipeline;
-4. `Responder.respond`, or `Exchange` where it fails or streams.
+2. the reading of its body, with an `Intake` where that is large, compressed or slow. Only a stream's run begins sooner;
+3. a slot, which it holds until its run, all that the run left behind, and the sending of a large answer have ended;
+4. `Runner.start`, which completes its document and calls the pipeline;
+5. `Responder.respond`, or `Exchange` where it fails or streams.
 
 `asgi.py` and `wsgi.py` only wait and move bytes between those.
 """
@@ -29,6 +30,7 @@ from ultra_asgi.http.problems import timed_out
 from ultra_asgi.http.request import TRUSTED_FIELDS
 from ultra_asgi.observe import counts
 from ultra_asgi.redaction import Secrets
+from ultra_asgi.serving.budget import process_memory
 from ultra_asgi.serving.functions import FunctionPipeline
 from ultra_asgi.serving.guards import Guards
 from ultra_asgi.serving.listing import listing_handler
@@ -71,6 +73,7 @@ class Task:
                 advice = suggest(name, self.pipeline.params) or "; declare it under `params`, or take a `context`"
                 raise DefinitionError(f'params: no step reads a param "{name}"{advice}')
         self.slots = Slots(self.settings.max_in_flight, self.settings.max_queued)
+        self.memory = process_memory()
         self.timeout = self.settings.timeout
         self.body_limit = self.settings.body_limit
         self.read_ahead = 0
@@ -113,7 +116,7 @@ class Task:
     async def aclose(self) -> None:
         """Let the requests in flight end, then close the pipeline's resources."""
         deadline = monotonic() + max(self.timeout, MIN_DRAIN_SECONDS)
-        while self.slots.in_flight and monotonic() < deadline:
+        while (self.slots.in_flight or self.slots.arriving) and monotonic() < deadline:
             await asyncio.sleep(0.01)
         if self.slots.in_flight:
             logger.warning("task %s closes with %d requests unfinished", self.name, self.slots.in_flight)

@@ -30,9 +30,13 @@ class Transport(NamedTuple):
     """Makes the context of every request, where the transport brings an id that even the log must have."""
     trace_headers: Callable[[Source], Mapping[str, str]] | None = None
     """Gives a request's trace, where that does not come in the request's own headers."""
+    has_client: bool = False
+    """Whether `send` writes to the client's own connection, and so goes only as fast as the client reads."""
 
 
-ASGI = Transport(lambda name, reads: RequestReader(name, reads).from_scope, is_on_loop=True, has_byte_headers=True)
+ASGI = Transport(
+    lambda name, reads: RequestReader(name, reads).from_scope, is_on_loop=True, has_byte_headers=True, has_client=True
+)
 WSGI = Transport(lambda name, reads: RequestReader(name, reads).from_environ, is_on_loop=False, has_byte_headers=False)
 
 
@@ -100,7 +104,7 @@ class Runner:
         self.is_raw = settings.body == "raw"
         self._limit = settings.body_limit
         self._takes_context = handler.takes_context
-        self._needs_raw_body = handler.needs_raw_body
+        self.needs_raw_body = handler.needs_raw_body
         leaves_loop = handler.mode == "thread" and transport.is_on_loop
         self._call = partial(in_thread, handler.call) if leaves_loop else handler.call
         self.is_async = leaves_loop or handler.mode == "async"
@@ -112,7 +116,7 @@ class Runner:
     ) -> Any:
         """Call the handler with a request's fields and its whole `body`, or else with a `Binary`."""
         if body is not None:
-            if context and self._needs_raw_body:
+            if context and self.needs_raw_body:
                 context.raw_body = body
             if not self.is_raw:
                 add_content(given, body, self._limit)

@@ -9,6 +9,7 @@ from time import monotonic
 
 from ultra_asgi._runtime.threads import Leftover, wake
 from ultra_asgi.http.problems import OVERLOADED, unavailable
+from ultra_asgi.serving.budget import Budget
 
 Waiter = Callable[[], None]
 
@@ -19,6 +20,10 @@ class Slots:
     def __init__(self, size: int, max_queued: int) -> None:
         self.free: list[None] = [None] * size
         self.waiting: OrderedDict[Waiter, None] = OrderedDict()
+        self.arriving: set[object] = set()
+        """The requests that had to wait before they got a slot, until their runs end. Shutdown waits for them too."""
+        self.streams = Budget(max(1, size // 2))
+        """Places for runs that begin before their body has come, so that slow uploads never hold every slot."""
         self._size = size
         self._max_queued = max_queued
         self._lock = threading.Lock()
@@ -36,33 +41,24 @@ class Slots:
         if self.waiting:
             self._hand_over()
 
-    def release_after(self, leftovers: list[Leftover]) -> None:
-        """Release once all that a run left behind has ended, including what that leaves in its turn."""
-        while leftovers:
-            work = leftovers.pop()
-            if not work.done():
-                work.add_done_callback(lambda _: self.release_after(leftovers))
-                return
-        self.release()
+    def check_room(self) -> None:
+        """Refuse a request that could not even wait."""
+        if len(self.waiting) >= self._max_queued + len(self.free):
+            raise unavailable(OVERLOADED)
 
-    async def wait(self, deadline: float) -> bool:
-        """Wait in line, and say whether a slot came before `deadline`."""
-        loop = asyncio.get_running_loop()
-        woken: asyncio.Future[None] = loop.create_future()
+    async def wait(self) -> None:
+        """Wait in line for a slot. The caller's timeout cancels this."""
+        woken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         waiter = self._join(partial(wake, woken))
-        timer = loop.call_later(deadline - monotonic(), waiter)
         try:
             await woken
         except BaseException:
             if self._leave(waiter):
                 self.release()
             raise
-        finally:
-            timer.cancel()
-        return self._leave(waiter)
 
     def block(self, deadline: float) -> bool:
-        """As `wait`, for a thread."""
+        """As `wait`, for a thread. Say whether a slot came before `deadline`."""
         woken = threading.Event()
         waiter = self._join(woken.set)
         woken.wait(min(deadline - monotonic(), threading.TIMEOUT_MAX))
@@ -70,8 +66,7 @@ class Slots:
 
     def _join(self, waiter: Waiter) -> Waiter:
         with self._lock:
-            if len(self.waiting) >= self._max_queued + len(self.free):
-                raise unavailable(OVERLOADED)
+            self.check_room()
             self.waiting[waiter] = None
         self._hand_over()  # Another thread may have released a slot just before this one joined.
         return waiter
@@ -89,3 +84,13 @@ class Slots:
                 except IndexError:
                     return
                 self.waiting.popitem(last=False)[0]()
+
+
+def call_after(leftovers: list[Leftover], release: Callable[[], None]) -> None:
+    """Call `release` once all that a run left behind has ended, including what that leaves in its turn."""
+    while leftovers:
+        work = leftovers.pop()
+        if not work.done():
+            work.add_done_callback(lambda _: call_after(leftovers, release))
+            return
+    release()

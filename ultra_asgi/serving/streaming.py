@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, closing
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from ultra_asgi.document import Binary, Context
 from ultra_asgi.errors import UltraError
 from ultra_asgi.http.problems import timed_out
 from ultra_asgi.http.response import BODILESS
+from ultra_asgi.serving.budget import PIECE, Parcel
 from ultra_asgi.serving.upload import ClientLeft
 
 if TYPE_CHECKING:
@@ -29,6 +30,12 @@ class BrokenResponse(UltraError):
 
     def __init__(self, request_id: str) -> None:
         super().__init__(f"request {request_id} failed after its response began; the ultra_asgi log has the cause")
+
+
+async def stream_of(parcel: Parcel) -> AsyncIterator[bytes]:
+    with closing(parcel):
+        for piece in parcel.pieces():
+            yield piece
 
 
 class Outflow:
@@ -70,7 +77,9 @@ class Outflow:
                         break
                     if not self.started:
                         await self._put(start)
-                    await self._put({"type": "http.response.body", "body": chunk, "more_body": True})
+                    for offset in range(0, len(chunk), PIECE):
+                        piece = chunk[offset : offset + PIECE]
+                        await self._put({"type": "http.response.body", "body": piece, "more_body": True})
                 # Neither a producer nor `send` has to wait, and other requests need the loop.
                 if monotonic() > turn_ends:
                     await asyncio.sleep(0)

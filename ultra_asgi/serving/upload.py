@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,14 @@ from ultra_asgi._runtime.spool import MEMORY, Spool
 from ultra_asgi.document import Context
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.http.body import Inflater, Meter, cut_short
+from ultra_asgi.serving.budget import Budget, Parcel
 
 if TYPE_CHECKING:
     from asgiref.typing import ASGIReceiveCallable, ASGIReceiveEvent
 
 STALL_SECONDS = 0.05
+MIN_BYTES_A_SECOND = 8
+MIN_PATIENCE_SECONDS = 10.0
 
 
 class ClientLeft(HTTPError):
@@ -24,14 +27,12 @@ class ClientLeft(HTTPError):
         super().__init__(400, cut_short().detail)
 
 
-async def read_whole(message: ASGIReceiveEvent, receive: ASGIReceiveCallable, meter: Meter) -> bytes:
-    """Join a body whose first message is `message`."""
-    body = bytearray()
+async def read_whole(message: ASGIReceiveEvent, receive: ASGIReceiveCallable, meter: Meter, parcel: Parcel) -> None:
+    """Fill `parcel` with a body whose first message is `message`."""
     while message["type"] == "http.request":
-        body += meter.count(message.get("body", b""))
+        parcel.add(meter.count(message.get("body", b"")))
         if not message.get("more_body"):
-            meter.end()
-            return bytes(body)
+            return meter.end()
         message = await receive()
     raise ClientLeft
 
@@ -54,13 +55,35 @@ class Upload:
         self._taken = asyncio.Event()
         self._reader: asyncio.Task[Any] | None = None
         self._error: HTTPError | None = None
+        self._early: Iterator[bytes] = iter(())
+        """What came before the run began."""
+        self._parcel: Parcel | None = None
+        self._streams: Budget | None = None
+        self._patience = self._most_patience = max(timeout, MIN_PATIENCE_SECONDS)
+        """The seconds for which the client may still keep us waiting. Each byte earns some back."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self._meter is None
+
+    async def wait_for_place(self, streams: Budget, parcel: Parcel) -> None:
+        """Read into `parcel` until the run may begin: when `streams` has a place for it, or the body is whole."""
+        self._parcel = parcel
+        while self._meter:
+            if streams.try_take(1):
+                self._streams = streams
+                break
+            parcel.add(await self._next_chunk(self._meter))
+        self._early = parcel.pieces()
 
     async def chunks(self, inflater: Inflater | None) -> AsyncGenerator[bytes, None]:
-        while self._error is None and (self._spool.size or self._meter):
-            if not self._spool.size:
+        while self._error is None:
+            chunk = next(self._early, b"") or self._spool.take()
+            if not chunk:
+                if self.is_whole:
+                    break
                 await self._read(lambda: not self._spool.size)
                 continue
-            chunk = self._spool.take()
             self._taken.set()
             for piece in inflater.inflate(chunk) if inflater else (chunk,):
                 self._context.deadline = monotonic() + self._timeout
@@ -98,6 +121,9 @@ class Upload:
         if self._meter or not still_read:
             self._error = self._error or cut_short()
             self._spool.clear()
+            if self._parcel:
+                self._parcel.close()
+        self._give_up_place()
         if self._reader:
             self._reader.cancel()
 
@@ -107,15 +133,29 @@ class Upload:
                 return
             self._reader = asyncio.current_task()
             try:
-                message = await self._receive()
-                if message["type"] != "http.request":
-                    raise ClientLeft
-                self._spool.put(self._meter.count(message.get("body", b"")))
-                self._context.deadline = monotonic() + self._timeout
-                if not message.get("more_body"):
-                    self._meter.end()
-                    self._meter = None
+                self._spool.put(await self._next_chunk(self._meter))
             except HTTPError as error:
                 self._error = error
             finally:
                 self._reader = None
+
+    async def _next_chunk(self, meter: Meter) -> bytes:
+        asked = monotonic()
+        message = await self._receive()
+        if message["type"] != "http.request":
+            raise ClientLeft
+        chunk, now = meter.count(message.get("body", b"")), monotonic()
+        self._context.deadline = now + self._timeout
+        self._patience = min(self._patience - (now - asked) + len(chunk) / MIN_BYTES_A_SECOND, self._most_patience)
+        if not message.get("more_body"):
+            meter.end()
+            self._meter = None
+            self._give_up_place()
+        elif self._patience < 0:
+            raise HTTPError(408, f"the upload is slower than {MIN_BYTES_A_SECOND} bytes a second")
+        return chunk
+
+    def _give_up_place(self) -> None:
+        if self._streams:
+            self._streams.give_back(1)
+            self._streams = None

@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from contextvars import copy_context
 from queue import SimpleQueue
-from socket import socket
+from socket import SHUT_RDWR
 from sys import modules
 from time import monotonic
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
-from ultra_asgi._runtime.spool import Spool
+from ultra_asgi._runtime import socket_deadlines
 from ultra_asgi._runtime.threads import Leftover, background_loop, leftovers, wait_for, wake
 from ultra_asgi._runtime.watch import Watch
 from ultra_asgi.document import Binary, Context, Document
-from ultra_asgi.errors import HTTPError
-from ultra_asgi.http.body import CHUNK, Inflater, Meter, cut_short, inflater_for
-from ultra_asgi.http.problems import phrase, timed_out
+from ultra_asgi.http.body import CHUNK, inflater_for
+from ultra_asgi.http.problems import phrase
 from ultra_asgi.http.request import is_request_id
 from ultra_asgi.http.response import BODILESS, Response
 from ultra_asgi.observe.hooks import TRACE_API, tracer_provider
 from ultra_asgi.redaction import current_request
+from ultra_asgi.serving.budget import PIECE, SMALL_BODY, Parcel
 from ultra_asgi.serving.exchange import FAILURES, Exchange, Observation, discard, has_binary_answer
 from ultra_asgi.serving.functions import UNFINISHED, first_of
+from ultra_asgi.serving.intake import Intake
 from ultra_asgi.serving.lifecycle import Task
 from ultra_asgi.serving.runner import ArrivedFields
+from ultra_asgi.serving.slots import Slots, call_after
 from ultra_asgi.serving.streaming import BrokenResponse
+from ultra_asgi.serving.wsgi_input import Upload, has_unmeasured_body, read_chunks, read_rest, read_some
 
 if TYPE_CHECKING:
     from wsgiref.types import StartResponse, WSGIEnvironment
@@ -51,7 +53,7 @@ def serve(
         return _serve_observed(task, environ, start_response)
     began = monotonic()
     deadline = began + task.timeout
-    outer_request = slots = upload = cors_headers = context = request_id = None
+    outer_request = slots = streams = intake = upload = rest = cors_headers = context = request_id = None
     body: Any = None
     try:
         fields = runner.read(environ)
@@ -69,6 +71,26 @@ def serve(
             if undecided := guards.admit(fields):
                 wait_for(undecided)
         length = task.lengths[fields["content-length"]] if "content-length" in fields else None
+        if length is None and not has_unmeasured_body(environ):
+            length = 0
+        if not task.slots.free:
+            task.slots.check_room()
+
+        if context and runner.is_binary and not 0 < (length or 0) <= task.read_ahead:
+            inflater = None if runner.is_raw else inflater_for(fields, task.body_limit)
+            upload = Upload(read_chunks(environ, length, task), context, task.timeout)
+            if task.slots.streams.try_take(1):
+                streams = task.slots.streams
+            else:
+                upload.spool_rest()
+                deadline = context.deadline or deadline
+        else:
+            content = read_some(environ, length, task, deadline) if length and length <= SMALL_BODY else b""
+            if len(content) != length or "content-encoding" in fields:
+                intake = Intake(task, runner, fields)
+                intake.parcel.add(content)
+                read_rest(intake.parcel, environ, length, task, deadline)
+                intake.reserve_blocking(deadline)
         try:
             task.slots.free.pop()
         except IndexError:
@@ -76,15 +98,10 @@ def serve(
                 raise task.timed_out() from None
         slots = task.slots
 
-        if context and runner.is_binary and not 0 < (length or 0) <= task.read_ahead:
-            upload = _Upload(_read_chunks(environ, length, task), context, task.timeout)
-            chunks = upload.chunks(None if runner.is_raw else inflater_for(fields, task.body_limit))
-            output = runner.start(Binary(fields, chunks), None, context, environ, observation)
+        if upload:
+            output = runner.start(Binary(fields, upload.chunks(inflater)), None, context, environ, observation)
         else:
-            content = _read_some(environ, length, task.timeout) if length and length <= CHUNK else b""
-            if len(content) != length:
-                content = _read_rest(content, environ, length, task, deadline)
-            output = runner.start(fields, content, context, environ, observation)
+            output = runner.start(fields, intake.take() if intake else content, context, environ, observation)
         if context:
             deadline = context.deadline or deadline  # An upload's progress moves it.
         if not runner.is_async and monotonic() > deadline:  # Nothing can interrupt the server's thread any sooner.
@@ -93,15 +110,29 @@ def serve(
         if upload is None and type(output) not in UNFINISHED:
             status, headers, body = runner.responder.respond(output, environ, has_credentials)
         if type(body) is not bytes:
-            context, slots = context or Context(deadline=deadline, request_id=request_id), None
-            rest = _Rest(Exchange(task, runner, environ, context, observation), upload)
+            context = context or Context(deadline=deadline, request_id=request_id)
+            rest = _Rest(Exchange(task, runner, environ, context, observation), upload, slots, intake)
+            slots = intake = None
             status, headers, body = rest.answer(output)
+        elif len(body) > PIECE:
+            rest = _Rest(
+                Exchange(task, runner, environ, Context(request_id=request_id), observation), None, slots, intake
+            )
+            slots = intake = None
     except FAILURES as error:
         exchange = Exchange(task, runner, environ, context or Context(request_id=request_id), observation)
         if has_binary_answer(error):
             wait_for(exchange.read_answer(error))
         status, headers, body = exchange.fail(error)
+        rest = None
+        if len(body) > PIECE:
+            rest = _Rest(exchange, None, slots, intake)
+            slots = intake = None
     finally:
+        if intake:
+            intake.close()
+        if streams:
+            streams.give_back(1)
         if slots:
             slots.release()
         if outer_request:
@@ -110,8 +141,8 @@ def serve(
         runner.responder.add_request_id(headers, request_id)
     if cors_headers:
         runner.responder.add_headers(headers, cors_headers)
-    if type(body) is not bytes:
-        return rest.begin(start_response, status, headers, began)
+    if rest and (body is None or len(body) > PIECE):
+        return rest.begin(start_response, status, headers, body, began)
     if task.tally:
         task.tally.request(status, monotonic() - began)
     start_response(_STATUS_LINES[status], headers)
@@ -138,108 +169,15 @@ def _serve_observed(task: Task, environ: WSGIEnvironment, start_response: StartR
             observation.end()
 
 
-def _read_some(environ: WSGIEnvironment, size: int, timeout: float) -> bytes:
-    try:
-        if "gunicorn.socket" in environ:
-            return _read_in_time(environ["wsgi.input"], environ["gunicorn.socket"], size, timeout)
-        return environ["wsgi.input"].read(size)  # type: ignore[no-any-return]
-    except TimeoutError:
-        raise timed_out(timeout) from None
-    except Exception as error:  # Each server has its own exceptions for a broken upload.
-        raise cut_short() from error
-
-
-def _read_in_time(source: IO[bytes], connection: socket, size: int, timeout: float) -> bytes:
-    """Left alone, gunicorn waits for ever on a client that has gone silent."""
-    usual = connection.gettimeout()
-    connection.settimeout(min(timeout, _LONGEST_WAIT))
-    try:
-        return source.read(size)
-    finally:
-        connection.settimeout(usual)
-
-
-def _read_chunks(environ: WSGIEnvironment, length: int | None, task: Task, size: int = CHUNK) -> Iterator[bytes]:
-    """Give `length` bytes, or without a length all that the server has."""
-    if length is None and not environ.get("wsgi.input_terminated"):
-        if "HTTP_TRANSFER_ENCODING" in environ:
-            raise HTTPError(411, "this server needs a content-length")
-        return
-    meter = Meter(task.body_limit, length or 0)
-    remaining = task.body_limit + 1 if length is None else length
-    while remaining > 0 and (chunk := _read_some(environ, min(remaining, size), task.timeout)):
-        remaining -= len(chunk)
-        yield meter.count(chunk)
-    meter.end()
-
-
-def _read_rest(start: bytes, environ: WSGIEnvironment, length: int | None, task: Task, deadline: float) -> bytes:
-    """Join a body that begins with `start`."""
-    chunks = [start]
-    for chunk in _read_chunks(environ, length and length - len(start), task, 16 * CHUNK):
-        chunks.append(chunk)
-        if monotonic() > deadline:
-            raise task.timed_out()
-    return b"".join(chunks)
-
-
-class _Upload:
-    """Gives a body to the pipeline as it asks, in whichever thread that is."""
-
-    def __init__(self, source: Iterator[bytes], context: Context, timeout: float) -> None:
-        self._source = source
-        self._context = context
-        self._timeout = timeout
-        self._spool = Spool()
-        self._lock = threading.Lock()
-        self._error: HTTPError | None = None
-        self._is_whole = False
-
-    def chunks(self, inflater: Inflater | None) -> Iterator[bytes]:
-        while True:
-            with self._lock:
-                chunk = self._spool.take() or self._read()
-            if not chunk:
-                break
-            for piece in inflater.inflate(chunk) if inflater else (chunk,):
-                self._context.deadline = monotonic() + self._timeout
-                yield piece
-        if inflater:
-            inflater.end()
-
-    def spool_rest(self) -> None:
-        """Finish reading before a response begins: a client that sends all before it reads would block the server."""
-        with self._lock:
-            while chunk := self._read():
-                self._spool.put(chunk)
-
-    def close(self, still_read: bool) -> None:
-        """End the request. The input is the server's again, so what is unread must not pass for the end."""
-        if not (still_read and self._is_whole):
-            self._error = self._error or cut_short()
-
-    def _read(self) -> bytes:
-        if self._error:
-            raise self._error
-        try:
-            chunk = next(self._source, b"")
-            if self._context.remaining == 0:
-                raise timed_out(self._timeout)
-        except HTTPError as error:
-            self._error = error
-            raise
-        self._context.deadline = monotonic() + self._timeout
-        self._is_whole = not chunk
-        return chunk
-
-
 class _Rest:
-    """The rest of a request that needs the loop or has a stream. It owns the slot, until the server calls `close`.
+    """The rest of a request that needs the loop, or has a stream or a large answer. It owns the slot until `close`.
 
     The server reads a stream after `serve` has returned, so all of this runs in a copy of the request's context.
     """
 
-    def __init__(self, exchange: Exchange, upload: _Upload | None) -> None:
+    def __init__(self, exchange: Exchange, upload: Upload | None, slots: Slots | None, intake: Intake | None) -> None:
+        self._slots = slots
+        self._intake = intake
         self._exchange = exchange
         self._upload = upload
         self._within = copy_context().run
@@ -259,13 +197,17 @@ class _Rest:
         except BaseException:
             self.close()
             raise
-        if body is not None:
+        if body is not None and len(body) <= PIECE:
             self.close()
         return status, headers, body
 
-    def begin(self, start_response: StartResponse, status: int, headers: Any, began: float) -> _Rest:
+    def begin(
+        self, start_response: StartResponse, status: int, headers: Any, body: bytes | None, began: float
+    ) -> _Rest:
         self._status, self._began = status, began
         try:
+            if body is not None:
+                self._carry(body)
             start_response(_STATUS_LINES[status], headers)
         except BaseException:
             self.close()
@@ -274,8 +216,9 @@ class _Rest:
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            yield self._first
-            yield from iter(lambda: self._within(next, self._chunks, None), None)
+            yield from self._sent_in_time(self._first)
+            for chunk in iter(lambda: self._within(next, self._chunks, None), None):
+                yield from self._sent_in_time(chunk)
         except FAILURES as error:
             self._status = 500
             if not isinstance(error, BrokenResponse):
@@ -287,11 +230,41 @@ class _Rest:
     def close(self) -> None:
         self._within(self._closing.close)
 
+    def _carry(self, body: bytes) -> None:
+        """Send a large answer as a stream. Only its parcel may stay in memory while the client reads."""
+        if self._exchange.source["REQUEST_METHOD"] != "HEAD":
+            parcel = self._closing.enter_context(closing(Parcel(self._exchange.task.memory)))
+            parcel.keep(body)
+            self._chunks = parcel.pieces()
+            self._first = next(self._chunks)
+        self._exchange = self._exchange._replace(context=Context(request_id=self._exchange.context.request_id))
+        if self._intake and not self._left:
+            self._intake.close()
+
+    def _sent_in_time(self, chunk: bytes) -> Iterator[bytes]:
+        """The server writes each piece before it asks for the next."""
+        connection = self._exchange.source.get("gunicorn.socket")
+        if connection is None:
+            yield chunk
+            return
+        try:
+            for start in range(0, len(chunk) or 1, PIECE):
+                socket_deadlines.limit(connection, monotonic() + self._exchange.task.timeout, SHUT_RDWR)
+                yield chunk[start : start + PIECE]
+        finally:
+            socket_deadlines.lift(connection)
+
+    def _free(self) -> None:
+        if self._intake:
+            self._intake.close()
+        if self._slots:
+            self._slots.release()
+
     def _release(self) -> None:
         task, observation = self._exchange.task, self._exchange.observation
         if self._upload:
             self._upload.close(still_read=bool(self._left))
-        task.slots.release_after(self._left)
+        call_after(self._left, self._free)
         if self._status and task.tally:
             task.tally.request(self._status, monotonic() - self._began)
         if self._status and observation:

@@ -113,9 +113,13 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     args: Annotated[
         dict[str, dict[str, Any]] | None, Meta(description="A JSON Schema for each query or path value of `$args`.")
     ] = None
-    auth: Annotated[AuthSettings | None, Meta(description="API keys or JWTs, which give `$caller`.")] = None
-    rate: Annotated[RateSettings | None, Meta(description="A limit on each caller's requests.")] = None
-    cors: Annotated[CorsSettings | None, Meta(description="The sites whose pages may call the task.")] = None
+    auth: Annotated[
+        AuthSettings | Literal[False] | None, Meta(description="API keys or JWTs, which give `$caller`.")
+    ] = None
+    rate: Annotated[RateSettings | Literal[False] | None, Meta(description="A limit on each caller's requests.")] = None
+    cors: Annotated[
+        CorsSettings | Literal[False] | None, Meta(description="The sites whose pages may call the task.")
+    ] = None
     idempotency: Annotated[
         bool | str | IdempotencySettings | None,
         Meta(description="Answer a repeated `Idempotency-Key` with the first response: true, a store, or settings."),
