@@ -50,7 +50,7 @@ def mounted():
     from fastapi import FastAPI
 
     app = FastAPI()
-    app.get("/healthz")(lambda: {})
+    UltraTask(ping).mount(app, "/healthz")
     for path, task in tasks().items():
         task.mount(app, path)
     return app

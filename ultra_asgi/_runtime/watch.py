@@ -87,6 +87,17 @@ def begin(
 ) -> Watched | None:
     """Run until the first wait. If there is one, give a watch, and the rest of the run to await at once."""
     for waiting_on in run.__await__():  # Unlike `send`, a loop ends without the cost of a `StopIteration`.
-        watch = Watch(timed_out, deadline, progress)
-        return Watched(watch, watch.run(resume(run, waiting_on)))
+        return watched(run, waiting_on, timed_out, deadline, progress)
     return None
+
+
+def watched(
+    run: Coroutine[Any, Any, None],
+    waiting_on: object,
+    timed_out: Callable[[], Exception],
+    deadline: float,
+    progress: Progress | None,
+) -> Watched:
+    """Go on with a run whose first step gave `waiting_on`."""
+    watch = Watch(timed_out, deadline, progress)
+    return Watched(watch, watch.run(resume(run, waiting_on)))

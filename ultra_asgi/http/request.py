@@ -50,7 +50,10 @@ class RequestReader:
         self._wsgi_wanted = [(key, name) for name, key in keys.items() if _wsgi_header(key) == name]
 
     def from_scope(self, scope: Mapping[str, Any], path_info: str | None = None) -> dict[str, Any]:
-        query = scope.get("query_string", b"").decode("latin1")
+        try:
+            query = scope["query_string"].decode("latin1")
+        except KeyError:
+            query = ""
         if self._place:
             path = scope["path"]
             if path_info is None:
@@ -109,7 +112,10 @@ class RequestReader:
         return fields
 
     def from_environ(self, environ: Mapping[str, Any]) -> dict[str, Any]:
-        query = environ.get("QUERY_STRING", "")
+        try:
+            query = environ["QUERY_STRING"]
+        except KeyError:
+            query = ""
         if self._place:
             path = environ.get("PATH_INFO", "")
             uri = environ.get("RAW_URI") or environ.get("REQUEST_URI")
@@ -144,9 +150,9 @@ class RequestReader:
             for key, name in self._wsgi_shapes.get(keys := tuple(environ)) or self._learn_shape(keys):
                 fields[name] = environ[key]
         # Servers give these as empty where they were not sent.
-        if fields.get("content-type") == "":
+        if "content-type" in fields and not fields["content-type"]:
             del fields["content-type"]
-        if fields.get("content-length") == "":
+        if "content-length" in fields and not fields["content-length"]:
             del fields["content-length"]
         return fields
 

@@ -7,14 +7,14 @@ from ultra_asgi.document import Binary, is_request
 from ultra_asgi.errors import HTTPError, NoOutput
 from ultra_asgi.http.content import charset, media_type
 from ultra_asgi.http.headers import NEVER_SENT, header_name, header_values, meant_fields, status_code
-from ultra_asgi.http.memo import remember
+from ultra_asgi.http.memo import MAX_KEY_LENGTH, remember
 from ultra_asgi.jsonio import encode
 from ultra_asgi.redaction import may_hold_credentials, to_json
 
 # The status, the header lines, and bytes or a stream. A plain tuple is the cheapest to make.
 Response = tuple[int, list[tuple[Any, Any]], bytes | Binary]
 
-BODILESS = (204, 205, 304)
+BODILESS = frozenset({204, 205, 304})
 _BYTES = (bytes, bytearray, memoryview)
 _CACHED_LENGTHS = 4096
 
@@ -33,13 +33,15 @@ class Responder:
         no_output: int = 504,
     ) -> None:
         self._no_output = no_output
-        self._as_bytes = as_bytes
+        self.as_bytes = as_bytes
         self._reread = reread
         self._echoed = frozenset(name.lower() for name in echoed)
         self._json = self._line("content-type", "application/json")
         self._nosniff = self._line("x-content-type-options", "nosniff")
         self._plain_names: dict[str, Any] = {}  # Fields that are known to be ordinary headers.
-        self._has_set_request_id = False
+        self._first_lines: dict[str, tuple[str, tuple[Any, Any]]] = {}  # Most such fields are constants.
+        self.has_set_request_id = False
+        """Whether the pipeline ever has. Until then, a client's id is added without a search of the headers."""
         self._lengths: dict[int, tuple[Any, Any]] = {}
 
     def respond(self, output: Any, source: Any, has_credentials: bool = True) -> Response:
@@ -63,14 +65,16 @@ class Responder:
         status = 200
         headers = [self._json, self._nosniff]
         content_type = None
-        names = self._plain_names
+        names, first_lines = self._plain_names, self._first_lines
         for field, value in output.items():
             if field == "content":
                 continue
             if field == "status":
                 status = value if type(value) is int and 200 <= value <= 599 else status_code(value)
+            elif (first := first_lines.get(field)) and first[0] is value:
+                headers.append(first[1])
             elif field in names and type(value) is str and value.isascii() and value.isprintable():
-                headers.append((names[field], value.strip().encode() if self._as_bytes else value.strip()))
+                headers.append((names[field], value.strip().encode() if self.as_bytes else value.strip()))
             else:
                 content_type = self._add_header(headers, field, value) or content_type
 
@@ -96,15 +100,6 @@ class Responder:
             line = self._line(name, value)
             if line[0] not in present or (name == "vary" and line not in headers):
                 headers.append(line)
-
-    def add_request_id(self, headers: list[tuple[Any, Any]], request_id: str) -> None:
-        """Most requests behind a proxy have one, so the headers are searched only if the pipeline has ever set it."""
-        if self._has_set_request_id:
-            self.add_headers(headers, [("x-request-id", request_id)])
-        elif self._as_bytes:
-            headers.append((b"x-request-id", request_id.encode()))
-        else:
-            headers.append(("x-request-id", request_id))
 
     def _without_output(self) -> Response:
         if self._no_output == 504:
@@ -142,13 +137,15 @@ class Responder:
         if name == "content-type":
             return texts[-1] if texts else None
         if name == "x-request-id":
-            self._has_set_request_id = True
+            self.has_set_request_id = True
         remember(self._plain_names, field, self._line(name, "")[0])
         headers += [self._line(name, text) for text in texts]
+        if type(value) is str and len(value) <= MAX_KEY_LENGTH:
+            remember(self._first_lines, field, (value, headers[-1]))
         return None
 
     def _line(self, name: str, value: str) -> tuple[Any, Any]:
-        return (name.encode(), value.encode("latin-1")) if self._as_bytes else (name, value)
+        return (name.encode(), value.encode("latin-1")) if self.as_bytes else (name, value)
 
     def _length(self, length: int) -> tuple[Any, Any]:
         line = self._line("content-length", str(length))

@@ -1,15 +1,19 @@
-"""Serve a task under ASGI."""
+"""Serve a task under ASGI.
+
+The path of a small request is written out in few functions, since each call adds one percent to its time.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable
+from functools import partial
 from sys import modules
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from ultra_asgi._runtime.hosts import prevent_clean_end
 from ultra_asgi._runtime.threads import Leftover, leftovers
-from ultra_asgi._runtime.watch import begin
+from ultra_asgi._runtime.watch import watched
 from ultra_asgi.document import Binary, Context, Document
 from ultra_asgi.http.body import Meter, inflater_for
 from ultra_asgi.http.request import is_request_id
@@ -33,19 +37,12 @@ ABANDONED = 499
 """What metrics show, as nginx does, for a request that was cancelled before it had a status."""
 
 
-class _Held:
+class _Held(TypedDict, total=False):
     """What a request has come to hold. `_run` fills it in, since catching a coroutine's return value costs more."""
 
-    slots: Slots | None = None
-    intake: Intake | None = None
-    has_body = False
-    output: Document = None
-
-    def release(self) -> None:
-        if self.intake:
-            self.intake.close()
-        if self.slots:
-            self.slots.release()
+    intake: Intake
+    slots: Slots
+    output: Document
 
 
 async def serve(
@@ -70,11 +67,12 @@ async def serve(
     deadline = began + task.timeout
     status = ABANDONED
     outer_request = upload = broken = cors_headers = context = request_id = None
-    held = _Held()
+    held: _Held = {}
     left: list[Leftover] | None = None
     try:
         try:
-            fields = runner.read(scope, path_info)
+            read = runner.read  # Python 3.11 is slow to call an attribute that is no method.
+            fields = read(scope, path_info)
             has_credentials = "authorization" in fields or "cookie" in fields or "proxy-authorization" in fields
             if runner.sees_credentials:
                 arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, scope)
@@ -98,13 +96,12 @@ async def serve(
             if context and runner.is_binary and not 0 < length <= task.read_ahead:
                 upload = Upload(receive, context, task.timeout, Meter(task.body_limit, length))
             running = _run(task, runner, fields, length, scope, receive, upload, context, observation, held)
-            if waiting := begin(running, task.timed_out, deadline, context):
-                if held.slots:
-                    await waiting.rest
-                else:
-                    await _arrive(waiting.rest, task.slots)
+            for waiting_on in running.__await__():  # Most runs end without waiting, and never enter this loop.
+                rest = watched(running, waiting_on, task.timed_out, deadline, context).rest
+                await (rest if "slots" in held else _arrive(rest, task.slots))
+                break
 
-            status, headers, body = runner.responder.respond(held.output, scope, has_credentials)
+            status, headers, body = runner.responder.respond(held["output"], scope, has_credentials)
             if type(body) is not bytes:
                 if left is None:
                     left = []
@@ -113,26 +110,29 @@ async def serve(
                 upload = upload or Upload(receive, context, task.timeout)
                 exchange = Exchange(task, runner, scope, context, observation)
                 if request_id:
-                    runner.responder.add_request_id(headers, request_id)
+                    runner.responder.add_headers(headers, [("x-request-id", request_id)])
                 runner.responder.add_headers(headers, cors_headers or ())
                 broken = await exchange.stream((status, headers, body), scope["method"], send, upload.listen)
                 if broken is None:
                     return
-                status, body, held.output, fields = 500, b"", None, {}
+                status, body, held["output"], fields = 500, b"", None, {}
         except FAILURES as error:
             if must_propagate(error):
                 raise
-            await discard(held.output)
+            await discard(held.get("output"))
             exchange = Exchange(task, runner, scope, context or Context(request_id=request_id), observation)
             if has_binary_answer(error):
                 await exchange.read_answer(error)
             status, headers, body = exchange.fail(error)
-            has_body = upload.is_whole if upload else held.has_body
+            has_body = upload.is_whole if upload else "slots" in held
             if status in (408, 504) and not has_body and scope.get("http_version") in ("1.0", "1.1"):
                 runner.responder.add_headers(headers, [("connection", "close")])  # Or the upload could trickle on.
 
         if request_id:
-            runner.responder.add_request_id(headers, request_id)
+            if runner.responder.as_bytes and not runner.responder.has_set_request_id:
+                headers.append((b"x-request-id", request_id.encode()))
+            else:
+                runner.responder.add_headers(headers, [("x-request-id", request_id)])
         if cors_headers:
             runner.responder.add_headers(headers, cors_headers)
         if scope["method"] == "HEAD":
@@ -141,9 +141,9 @@ async def serve(
             parcel = Parcel(task.memory)
             parcel.keep(body)  # type: ignore[arg-type]
             # Only the parcel may stay in memory while the client reads.
-            body, held.output, fields, context, waiting = b"", None, {}, None, None
-            if held.intake and not left:
-                held.intake.close()
+            body, held["output"], fields, context = b"", None, {}, None
+            if "intake" in held and not left:
+                held["intake"].close()
             exchange = Exchange(task, runner, scope, Context(request_id=request_id), observation)
             broken = await exchange.stream((status, headers, Binary({}, stream_of(parcel))), "GET", send, None)
             if broken is None:
@@ -152,10 +152,13 @@ async def serve(
     finally:
         if upload:
             upload.close(still_read=bool(left))
-        if left:
-            call_after(left, held.release)
-        else:
-            held.release()
+        if left or "intake" in held:
+            call_after(left or [], partial(_release, held))
+        elif "slots" in held:
+            slots = held["slots"]
+            slots.free.append(None)
+            if slots.waiting:
+                slots.hand_over()
         if task.tally:
             task.tally.request(status, monotonic() - began)
         try:
@@ -202,17 +205,15 @@ async def _run(
             or message.get("more_body")
             or "content-encoding" in fields
         ):
-            intake = held.intake = Intake(task, runner, fields)
+            intake = held["intake"] = Intake(task, runner, fields)
             await read_whole(message, receive, Meter(task.body_limit, length), intake.parcel)
             del message, body  # The parcel may have gone to disk.
-            held.has_body = True
             await intake.reserve()
-        held.has_body = True
     try:
         task.slots.free.pop()
     except IndexError:
         await task.slots.wait()
-    held.slots = task.slots
+    held["slots"] = task.slots
     if upload:
         output = runner.start(Binary(fields, upload.chunks(inflater)), None, context, scope, observation)
     else:
@@ -221,9 +222,16 @@ async def _run(
         output = await output
     if type(output) in UNFINISHED:  # A generator: the task answers with its first document.
         output = await first_of(output)
-    held.output = output
+    held["output"] = output
     if upload and task.settings.reply_early:  # Servers discard what is unread when the response ends.
         await upload.spool_rest()
+
+
+def _release(held: _Held) -> None:
+    if "intake" in held:
+        held["intake"].close()
+    if "slots" in held:
+        held["slots"].release()
 
 
 async def _arrive(rest: Awaitable[None], slots: Slots) -> None:

@@ -131,6 +131,13 @@ class Parcel:
         if not self._store(chunk):
             raise unavailable(_NO_ROOM)
 
+    async def add_off_loop(self, chunk: bytes) -> None:
+        """As `add`. A busy disk then slows the uploads that need it, and not the event loop."""
+        if self.is_on_disk:
+            await asyncio.to_thread(self.add, chunk)
+        else:
+            self.add(chunk)
+
     def keep(self, chunk: bytes) -> None:
         """Add to an answer. Its run has happened, so it stays in memory rather than be lost."""
         if not self._store(chunk):
@@ -205,6 +212,6 @@ class Parcel:
         if self._file:
             self._file.close()
             self._file = None
-        if self._on_disk:
-            self._memory.disk.give_back(self._on_disk)
-            self._on_disk = 0
+        taken, self._on_disk = self._on_disk, 0  # A write whose request was cancelled may still add to it.
+        if taken:
+            self._memory.disk.give_back(taken)

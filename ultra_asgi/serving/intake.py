@@ -20,7 +20,8 @@ _AT_MOST = 48  # Of `max_body`. Only the likes of `[[[[]]]]` need more.
 
 _FORM_PAIR = 320
 _MAX_UNMEASURED = 2 << 20
-_PAUSE_SECONDS = 0.02
+_PAUSE_SECONDS = 0.1
+"""Before parsing a body that waited for all of the budget. Parsing blocks everything, so others get a turn first."""
 
 
 class Intake:
@@ -48,8 +49,7 @@ class Intake:
                 budget = self._own_budget()
                 await budget.wait(self._cost)
                 self._budget = budget
-                # Parsing blocks the loop, so other requests get their turn between one such body and the next.
-                await asyncio.sleep(_PAUSE_SECONDS)
+                await asyncio.sleep(self._pause)
         if self._budget is self._memory.large_runs:
             await asyncio.sleep(0)  # Bodies that end in the same turn must find this memory taken.
 
@@ -64,7 +64,7 @@ class Intake:
             if not budget.block(self._cost, deadline):
                 raise self._task.timed_out()
             self._budget = budget
-            time.sleep(_PAUSE_SECONDS)  # Parsing blocks the other threads too.
+            time.sleep(self._pause)
 
     def take(self) -> bytes:
         body, self._inflated = self._inflated, None
@@ -81,6 +81,10 @@ class Intake:
         budget, self._budget = self._budget, None
         if budget:
             budget.give_back(self._cost)
+
+    @property
+    def _pause(self) -> float:
+        return _PAUSE_SECONDS * min(1, self._cost / self._memory.size)
 
     def _reserve_unmeasured(self) -> bool:
         """Measuring takes a third as long as parsing. While memory is plentiful, assume the worst instead."""
@@ -107,6 +111,9 @@ class Intake:
         cost, narrow, is_wide = self.parcel.size, 0, False
         is_json = "json" in self._media  # A Triggered task parses NDJSON too.
         is_text = is_json or self._media == FORM or self._media.startswith("text/")
+        if not (is_text or self._is_gzip):
+            self._cost = cost + _COPIES * self.parcel.size
+            return
         for piece in self._pieces():
             cost += _COPIES * len(piece)
             if is_json:

@@ -9,6 +9,7 @@ from ultra_asgi.document import Context, Document
 from ultra_asgi.engine.servable import Handler
 from ultra_asgi.errors import NoOutput
 from ultra_asgi.http.body import add_content
+from ultra_asgi.http.content import parse_content, parsers
 from ultra_asgi.http.request import RequestReader
 from ultra_asgi.http.response import Responder
 from ultra_asgi.redaction import CREDENTIALS, is_secret_field, serving
@@ -118,14 +119,22 @@ class Runner:
         if body is not None:
             if context and self.needs_raw_body:
                 context.raw_body = body
-            if not self.is_raw:
+            if self.is_raw:
+                if body:
+                    given["content"] = body
+            elif body and "content-encoding" not in given:  # The usual case is written out, to save a call.
+                try:
+                    parse = parsers[given["content-type"]]
+                except KeyError:
+                    parse = partial(parse_content, content_type=given.get("content-type", ""))
+                given["content"] = parse(body)
+            else:
                 add_content(given, body, self._limit)
-            elif body:
-                given["content"] = body
         if hooks:
             hooks.run_begins(given, context)
+        call = self._call  # Python 3.11 is slow to call an attribute that is no method.
         try:
-            return self._call(given, context) if self._takes_context else self._call(given)
+            return call(given, context) if self._takes_context else call(given)
         except Exception as error:
             if self._rerun is None or isinstance(error, NoOutput):
                 raise

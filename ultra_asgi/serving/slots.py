@@ -15,7 +15,10 @@ Waiter = Callable[[], None]
 
 
 class Slots:
-    """Take a slot with `free.pop()`, which is atomic and needs no lock; where that fails, wait for one."""
+    """Take a slot with `free.pop()`, which is atomic and needs no lock; where that fails, wait for one.
+
+    The path of a small request also writes out `release`, to save the call.
+    """
 
     def __init__(self, size: int, max_queued: int) -> None:
         self.free: list[None] = [None] * size
@@ -39,7 +42,7 @@ class Slots:
     def release(self) -> None:
         self.free.append(None)
         if self.waiting:
-            self._hand_over()
+            self.hand_over()
 
     def check_room(self) -> None:
         """Refuse a request that could not even wait."""
@@ -68,7 +71,7 @@ class Slots:
         with self._lock:
             self.check_room()
             self.waiting[waiter] = None
-        self._hand_over()  # Another thread may have released a slot just before this one joined.
+        self.hand_over()  # Another thread may have released a slot just before this one joined.
         return waiter
 
     def _leave(self, waiter: Waiter) -> bool:
@@ -76,7 +79,7 @@ class Slots:
         with self._lock:
             return self.waiting.pop(waiter, True) is True
 
-    def _hand_over(self) -> None:
+    def hand_over(self) -> None:
         with self._lock:
             while self.waiting:
                 try:

@@ -30,7 +30,7 @@ class ClientLeft(HTTPError):
 async def read_whole(message: ASGIReceiveEvent, receive: ASGIReceiveCallable, meter: Meter, parcel: Parcel) -> None:
     """Fill `parcel` with a body whose first message is `message`."""
     while message["type"] == "http.request":
-        parcel.add(meter.count(message.get("body", b"")))
+        await parcel.add_off_loop(meter.count(message.get("body", b"")))
         if not message.get("more_body"):
             return meter.end()
         message = await receive()
@@ -73,7 +73,7 @@ class Upload:
             if streams.try_take(1):
                 self._streams = streams
                 break
-            parcel.add(await self._next_chunk(self._meter))
+            await parcel.add_off_loop(await self._next_chunk(self._meter))
         self._early = parcel.pieces()
 
     async def chunks(self, inflater: Inflater | None) -> AsyncGenerator[bytes, None]:

@@ -56,7 +56,8 @@ def serve(
     outer_request = slots = streams = intake = upload = rest = cors_headers = context = request_id = None
     body: Any = None
     try:
-        fields = runner.read(environ)
+        read = runner.read  # Python 3.11 is slow to call an attribute that is no method.
+        fields = read(environ)
         has_credentials = "authorization" in fields or "cookie" in fields or "proxy-authorization" in fields
         if runner.sees_credentials:
             arrived = fields.copy() if runner.is_whole else ArrivedFields(runner.read_whole, environ)
@@ -134,11 +135,16 @@ def serve(
         if streams:
             streams.give_back(1)
         if slots:
-            slots.release()
+            slots.free.append(None)
+            if slots.waiting:
+                slots.hand_over()
         if outer_request:
             current_request.reset(outer_request)
     if request_id:
-        runner.responder.add_request_id(headers, request_id)
+        if runner.responder.has_set_request_id:
+            runner.responder.add_headers(headers, [("x-request-id", request_id)])
+        else:
+            headers.append(("x-request-id", request_id))
     if cors_headers:
         runner.responder.add_headers(headers, cors_headers)
     if rest and (body is None or len(body) > PIECE):
