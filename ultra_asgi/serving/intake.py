@@ -1,6 +1,7 @@
 """Take in a body that is large, compressed or slow, and reserve the memory that its document will need."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Iterator
 
@@ -22,6 +23,7 @@ _FORM_PAIR = 320
 _MAX_UNMEASURED = 2 << 20
 _PAUSE_SECONDS = 0.1
 """Before parsing a body that waited for all of the budget. Parsing blocks everything, so others get a turn first."""
+_PAUSE_TURNS = 20  # A request takes several turns of the loop, and one long turn could use up the whole pause.
 
 
 class Intake:
@@ -49,7 +51,8 @@ class Intake:
                 budget = self._own_budget()
                 await budget.wait(self._cost)
                 self._budget = budget
-                await asyncio.sleep(self._pause)
+                for _ in range(_PAUSE_TURNS):
+                    await asyncio.sleep(self._pause / _PAUSE_TURNS)
         if self._budget is self._memory.large_runs:
             await asyncio.sleep(0)  # Bodies that end in the same turn must find this memory taken.
 
@@ -67,6 +70,8 @@ class Intake:
             time.sleep(self._pause)
 
     def take(self) -> bytes:
+        if self._cost > self._memory.size * 2 // 3:
+            gc.collect()  # The last such document may live on in the traceback of a failure, and two would not fit.
         body, self._inflated = self._inflated, None
         if body is None:
             body = self.parcel.whole()
