@@ -34,7 +34,7 @@ def command_for(host, port, folder):
     if host != "ultra":
         return command("uvicorn", f"tests.serving.loaded:{host}", port)
     for name, (function, settings) in loaded.SETTINGS.items():
-        step = {"kind": "python", "function": f"tests.serving.loaded:{function.__name__}"}
+        step = {"kind": "python", "call": f"tests.serving.loaded:{function.__name__}"}
         (folder / f"{name}.json").write_text(json.dumps({"task": settings, "steps": {"call": step}}))
     return [sys.executable, "-m", "ultra_asgi.cli", "serve", folder, "--port", port, "--stop-timeout", 1]
 
