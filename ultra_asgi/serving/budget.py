@@ -101,6 +101,8 @@ class Memory:
         """Kept for bodies that need little, so that they never wait behind those that need much."""
         self.large_runs = Budget(size - 2 * (size // 12))
         self.disk = Budget(8 * size)
+        self.writers = Budget(2)
+        """Uploads go to disk a few at a time. That keeps the loop's turns short, and it accepts one client a turn."""
 
 
 @cache
@@ -133,10 +135,13 @@ class Parcel:
 
     async def add_off_loop(self, chunk: bytes) -> None:
         """As `add`. A busy disk then slows the uploads that need it, and not the event loop."""
-        if self.is_on_disk:
+        if not self.is_on_disk:
+            return self.add(chunk)
+        await self._memory.writers.wait(1)
+        try:
             await asyncio.to_thread(self.add, chunk)
-        else:
-            self.add(chunk)
+        finally:
+            self._memory.writers.give_back(1)
 
     def keep(self, chunk: bytes) -> None:
         """Add to an answer. Its run has happened, so it stays in memory rather than be lost."""
