@@ -4,14 +4,19 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import MappingProxyType
 
 from tests.support import free_port, missing, program, running, wait_until
 
 
 class Broker:
     """Keeps its data in `folder`. As it is, a broker without a server; `with` starts the others."""
+
+    cannot = MappingProxyType({})
+    """For each test of the shared suite that does not apply to this broker, the reason."""
 
     def __init__(self, folder, url):
         self.folder = Path(folder)
@@ -24,6 +29,9 @@ class Broker:
 
     def __exit__(self, *_):
         self.kill()
+
+    def prepare(self, queue, test):
+        """Make `queue` ready for the test of this name."""
 
     def start(self):
         pass
@@ -163,6 +171,88 @@ class ActiveMQ(Server):
         return [*java, *places, "-jar", jar, "start", broker]
 
 
+class Kafka(Broker):
+    """librdkafka's mock cluster in a process of its own, or else the cluster whose URL is in `ULTRA_TEST_KAFKA`."""
+
+    # The shared suite expects messages without a key to pass one another, and a queue to have one order.
+    shared_options = "order=key&sticky.partitioning.linger.ms=0&delivery.timeout.ms=5000&fetch.wait.max.ms=20"
+    mock_options = "session.timeout.ms=1500&heartbeat.interval.ms=100"
+    with_several_partitions = (
+        "test_two_instances_run_each_key_once",
+        "test_two_instances_retry_each_message_the_same_number_of_times",
+        "test_twenty_kills_lose_none_of_ten_thousand_messages",
+    )
+
+    def __init__(self, folder):
+        super().__init__(folder, os.environ.get("ULTRA_TEST_KAFKA"))
+        self.is_mock = self.url is None
+        self._stack = ExitStack()
+        if not self.is_mock:
+            self.cannot = {"test_a_broker_restart_loses_nothing": "the cluster is not the suite's to stop"}
+
+    def __enter__(self):
+        if self.is_mock:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            self.process = self._stack.enter_context(running([sys.executable, "tests/mock_kafka.py"], **pipes))
+            self._stack.enter_context(self.process.stdin)
+            self._stack.enter_context(self.process.stdout)
+            self.url = f"kafka://{self.process.stdout.readline().decode().strip()}?{self.mock_options}"
+        self.plain_url = self.url + ("&" if "?" in self.url else "?") + "client.id=ultra-tests"
+        self.url = f"{self.plain_url}&{self.shared_options}"
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def _tell(self, command):
+        self.process.stdin.write(f"{command}\n".encode())
+        self.process.stdin.flush()
+        assert self.process.stdout.readline() == b"0\n"
+
+    def make_topic(self, name, partitions):
+        if self.is_mock:
+            self._tell(f"topic_create {name} {partitions} 1")
+            return
+        from confluent_kafka.admin import AdminClient, NewTopic
+
+        from ultra_asgi.connectors.brokers.address import Address
+        from ultra_asgi.connectors.brokers.kafka import client_settings
+
+        admin = AdminClient(client_settings(Address(self.url)))
+        admin.create_topics([NewTopic(name, partitions, -1)])[name].result()
+
+    def prepare(self, queue, test):
+        self.make_topic(queue, 4 if test in self.with_several_partitions else 1)
+        self.make_topic(f"{queue}.dead", 1)
+
+    def start(self):
+        self._tell("broker_set_up 1")
+
+    def kill(self):
+        """Drop every connection and refuse new ones. The mock has only memory, so its process must live."""
+        self._tell("broker_set_down 1")
+
+
+class Sqs(Server):
+    """moto's server."""
+
+    cannot = MappingProxyType(
+        {
+            "test_a_broker_restart_loses_nothing": "moto keeps nothing across a restart",
+            "test_twenty_kills_lose_none_of_ten_thousand_messages": "moto takes minutes; see test_sqs.py",
+        }
+    )
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # Whatever goes wrong, no client leaves loopback.
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.url = f"sqs://dummy-key:dummy-secret@eu-west-1?endpoint={self.endpoint}&wait=1"
+
+    def command(self):
+        return [sys.executable, Path(__file__).with_name("mock_sqs.py"), self.port]
+
+
 BROKERS = {
     "sqlite": lambda folder: Broker(folder, f"sqlite:///{folder}/queue.db"),
     "folder": lambda folder: Broker(folder, f"file://{folder}"),
@@ -170,4 +260,6 @@ BROKERS = {
     "redis": Redis,
     "amqp": RabbitMQ,
     "stomp": ActiveMQ,
+    "kafka": Kafka,
+    "sqs": Sqs,
 }

@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from functools import cache
 from itertools import count
@@ -7,6 +8,8 @@ import pytest
 from tests.brokers import BROKERS
 
 _numbers = count()
+_RUN = os.urandom(3).hex()
+"""A cluster that the suite did not start still has the topics of earlier runs."""
 
 
 @pytest.fixture(scope="session")
@@ -26,8 +29,12 @@ def start_broker(tmp_path_factory):
 @pytest.fixture(
     params=[pytest.param(name, marks=[] if name in ("sqlite", "folder") else [pytest.mark.slow]) for name in BROKERS]
 )
-def broker(request, start_broker):
-    return start_broker(request.param)
+def broker(request, start_broker, queue):
+    started, test = start_broker(request.param), request.node.originalname
+    if reason := started.cannot.get(test):
+        pytest.skip(reason)
+    started.prepare(queue, test)
+    return started
 
 
 @pytest.fixture
@@ -38,4 +45,4 @@ def sqlite(tmp_path):
 @pytest.fixture
 def queue():
     """A name that no other test uses."""
-    return f"orders{next(_numbers)}"
+    return f"orders{_RUN}x{next(_numbers)}"

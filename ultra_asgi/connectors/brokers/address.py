@@ -44,6 +44,8 @@ BROKERS: Registry[type[UrlRules]] = Registry(
         **dict.fromkeys(("redis", "rediss"), f"{__package__}.redis"),
         **dict.fromkeys(("amqp", "amqps"), f"{__package__}.amqp"),
         **dict.fromkeys(("stomp", "stomp+ssl", "stomps"), f"{__package__}.stomp"),
+        "kafka": f"{__package__}.kafka",
+        "sqs": f"{__package__}.sqs",
         "file": f"{__package__}.folder",
     },
 )
