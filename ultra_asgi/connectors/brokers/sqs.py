@@ -51,6 +51,8 @@ class _Receipt(NamedTuple):
     sqs_id: str
     handle: str
     time: float
+    note: str | None = None
+    """The note that SQS has for it."""
 
 
 class _Client(NamedTuple):
@@ -219,7 +221,8 @@ class SqsQueue(Queue[_Client]):
                     delivery.order_key = delivery.headers[KEY_HEADER] = each["Attributes"]["MessageGroupId"]
                 self._held[sqs_id] = delivery
                 self._arrived.append(delivery)
-            self._held[sqs_id].receipt = _Receipt(url, sqs_id, each["ReceiptHandle"], monotonic())
+            held = self._held[sqs_id]
+            held.receipt = _Receipt(url, sqs_id, each["ReceiptHandle"], monotonic(), held.note)
         if unreadable is not None:
             raise unreadable
         return len(received)
@@ -301,7 +304,8 @@ class SqsQueue(Queue[_Client]):
             copies = []
             for each in deliveries[start : start + BATCH]:
                 with suppress(TooLarge):  # It stays where it is, without the note.
-                    if not each.lost:
+                    # Two consumers would otherwise pass a message that is about to run to and fro.
+                    if not each.lost and each.note != each.receipt.note:
                         copies.append((each, to_entry(each, limit, each.note, may_compress=True)))
             async with self._copying:
                 await self._swap(retry_url, copies)
