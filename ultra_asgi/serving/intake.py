@@ -23,7 +23,8 @@ _FORM_PAIR = 320
 _MAX_UNMEASURED = 2 << 20
 _PAUSE_SECONDS = 0.1
 """Before parsing a body that waited for all of the budget. Parsing blocks everything, so others get a turn first."""
-_PAUSE_TURNS = 20  # A request takes several turns of the loop, and one long turn could use up the whole pause.
+_PAUSE_TURNS = 20
+"""Of the loop, before any large parse. A small request needs several, and must not meet a parse in each."""
 
 
 class Intake:
@@ -44,17 +45,20 @@ class Intake:
         self._budget: Budget | None = None
 
     async def reserve(self) -> None:
-        if not self._reserve_unmeasured():
-            for _ in self._measure():
-                await asyncio.sleep(0)
-            if not self._try_reserve():
-                budget = self._own_budget()
-                await budget.wait(self._cost)
-                self._budget = budget
-                for _ in range(_PAUSE_TURNS):
-                    await asyncio.sleep(self._pause / _PAUSE_TURNS)
+        if self._reserve_unmeasured():
+            if self._budget is self._memory.large_runs:
+                await asyncio.sleep(0)  # Bodies that end in the same turn must find this memory taken.
+            return
+        for _ in self._measure():
+            await asyncio.sleep(0)
+        pause = 0.0
+        if not self._try_reserve():
+            budget = self._own_budget()
+            await budget.wait(self._cost)
+            self._budget, pause = budget, self._pause
         if self._budget is self._memory.large_runs:
-            await asyncio.sleep(0)  # Bodies that end in the same turn must find this memory taken.
+            for _ in range(_PAUSE_TURNS):
+                await asyncio.sleep(pause / _PAUSE_TURNS)
 
     def reserve_blocking(self, deadline: float) -> None:
         if self._reserve_unmeasured():
