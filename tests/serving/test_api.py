@@ -367,3 +367,21 @@ def test_a_ranges_schema_is_published_at_each_known_status_in_it():
     responses = document([TaskRoute(task)])["paths"]["/{id}"]["get"]["responses"]
     schemas = {status: each["content"].get("application/json", {}).get("schema") for status, each in responses.items()}
     assert schemas == {"200": good, "404": bad, "422": None, "4XX": bad, "default": None}
+
+
+def test_an_arguments_schema_reads_variables(monkeypatch):
+    monkeypatch.setenv("MOST", "50")
+    args = {
+        "limit": {"type": "integer", "default": "${USUAL:-7}", "maximum": "${MOST:-9}"},
+        "region": {"type": "string", "default": "${HOME_REGION:-eu}", "pattern": "^[a-z]{2}$"},
+    }
+    with client(UltraTask(lambda request: request["args"], args=args)) as http:
+        assert http.get("/").json() == {"limit": 7, "region": "eu"}
+        assert [http.get(f"/?limit={limit}").status_code for limit in (50, 51)] == [200, 422]
+
+
+@pytest.mark.parametrize(("kind", "args"), [("float", None), ("int", {"n": {"type": "integer"}})])
+def test_a_huge_number_in_a_path_is_refused_once(kind, args):
+    with client(UltraTask(lambda request: {}, path=f"/{{n:{kind}}}", args=args)) as http:
+        refused = http.get("/" + "9" * 400)
+    assert (refused.status_code, refused.json()["detail"].count("$args.n")) == (422, 1)

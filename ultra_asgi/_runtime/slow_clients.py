@@ -52,7 +52,7 @@ class GuardedProtocol(HttpToolsProtocol):
         unsent = self.transport.get_write_buffer_size()
         is_answered = self.cycle is None or self.cycle.response_complete
         now: object = (self.cycle, unsent)
-        if not (is_answered or (unsent and (self.pipeline or self.transport.is_closing()))):
+        if not (is_answered or unsent):
             now, waited = None, 0  # A request is running, under its task's own timeout.
         elif now != before:
             waited = 0

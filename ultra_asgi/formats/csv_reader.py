@@ -2,8 +2,6 @@
 
 import codecs
 import re
-from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise, repeat, takewhile
@@ -16,7 +14,6 @@ from ultra_asgi.document.streams import Failed, Rows
 from ultra_asgi.errors import HTTPError
 from ultra_asgi.formats.csv_layout import (
     DELIMITERS,
-    MAX_COLUMNS,
     SAMPLE_LINES,
     Dialect,
     Layout,
@@ -28,10 +25,10 @@ from ultra_asgi.formats.csv_layout import (
     split_rows,
 )
 from ultra_asgi.formats.reading import MAX_ORIGINAL, Batch, bad_row, in_batches, too_large, worth_retrying
+from ultra_asgi.formats.tables import Table, column_names
 from ultra_asgi.settings.conversion import Settings
 
 MAX_ROW = 1 << 20
-MAX_NAME = 1024  # Every document repeats each name, so a long one would multiply a small file.
 _MAX_COMPILED_WIDTH = 128
 
 # Bytes that do not decode leave a mark that no real text holds, so that the error can name their row.
@@ -192,15 +189,9 @@ class CsvReader:
             yield row, flaw or self._table.document(cells, row)
 
     def _names(self, cells: list[str]) -> list[str]:
-        columns = self._options.columns
         if any("\0" in cell for cell in cells):
             raise self._undecodable(self._row)
-        if not self._has_header:
-            return columns or [f"column_{place + 1}" for place in range(len(cells))]
-        if columns and (len(cells) < len(columns) or any(cells[len(columns) :])):
-            raise HTTPError(400, f"CSV row {self._row} has {len(cells)} names, but `columns` has {len(columns)}")
-        # Data frames are saved with their index in a first column that has no name.
-        return columns + cells[len(columns) :] if columns else [cells[0] or "column_1", *cells[1:]]
+        return column_names(cells, self._options.columns, self._has_header, f"CSV row {self._row}")
 
     def _too_long(self, row: int) -> HTTPError:
         return too_large(f"the length of CSV row {row}", self._options.max_row, "max_row", "; is a quote left open?")
@@ -210,25 +201,11 @@ class CsvReader:
         return HTTPError(400, f"CSV row {row} is not {charset} text; save it in that encoding, or name its `charset`")
 
 
-class _Table:
-    """Turns rows into documents. No cell is ever shifted or dropped: a row that does not fit is an error.
-
-    `names` has "" for a column that has no name, and so must stay empty.
-    """
+class _Table(Table):
+    """Adds a quick way for rows that are all regular."""
 
     def __init__(self, names: Sequence[str], row: int, padded_width: int, pad: bool) -> None:
-        if len(names) > MAX_COLUMNS:
-            raise HTTPError(413, f"CSV row {row} has more than {MAX_COLUMNS:,} columns")
-        for name, count in Counter(names).items():
-            if len(name) > MAX_NAME:
-                raise HTTPError(413, f"CSV row {row} has a column name of more than {MAX_NAME:,} characters")
-            if name and count > 1:
-                raise HTTPError(400, f'CSV row {row} names two columns "{name[:100]}"; rename one, or set `columns`')
-        self._names = names
-        self._named = [(name, place) for place, name in enumerate(names) if name]
-        self._unnamed = [place for place, name in enumerate(names) if not name]
-        self._narrowest = 1 if pad else self._named[-1][1] + 1
-        self._widest = max(len(names), padded_width)
+        super().__init__(names, row, padded_width, pad)
         is_plain = not self._unnamed and 1 < len(names) <= _MAX_COMPILED_WIDTH
         self._build = _builder(len(names)) if is_plain else None
 
@@ -239,17 +216,6 @@ class _Table:
         except ValueError:
             return None
         return Rows(documents, range(first_row, first_row + len(rows))) if len(documents) == len(rows) else None
-
-    def document(self, cells: list[str], row: int) -> Document | Failed:
-        count, width = len(cells), len(self._names)
-        if not self._narrowest <= count <= self._widest or any(cells[width:]):
-            hint = "; a cell that holds the delimiter needs quotes" if count > width else ""
-            cause = f"has {count} cell{'s' * (count > 1)}, but the table has {width} column{'s' * (width > 1)}{hint}"
-            return bad_row(row, f"CSV row {row} {cause}", cells)
-        for place in self._unnamed[: bisect_left(self._unnamed, count)]:
-            if cells[place].strip():
-                return bad_row(row, f"CSV row {row} has a value in column {place + 1}, which has no name", cells)
-        return {name: cells[place] if place < count else "" for name, place in self._named}
 
 
 @lru_cache(maxsize=_MAX_COMPILED_WIDTH)

@@ -4,7 +4,7 @@ import codecs
 import csv
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
@@ -14,9 +14,10 @@ from msgspec import Meta
 
 from ultra_asgi.document import Document
 from ultra_asgi.document.streams import Gatherer
-from ultra_asgi.expressions import to_text, type_name
+from ultra_asgi.expressions import to_text
+from ultra_asgi.formats.tables import Columns
 from ultra_asgi.jsonio import decimal_text
-from ultra_asgi.redaction import CREDENTIALS, to_json, without_credentials
+from ultra_asgi.redaction import to_json
 from ultra_asgi.settings.conversion import Settings
 
 Quoting = Literal["minimal", "all", "non_numeric", "none"]
@@ -61,11 +62,9 @@ class _PlainDecimal(Decimal):
 class CsvWriter(Gatherer):
     def __init__(self, style: CsvStyle) -> None:
         self._style = style
-        self._columns = tuple(style.columns)
-        self._known = frozenset(style.columns)
+        self._columns = Columns(style.columns, "CSV")
         self._encode = codecs.getincrementalencoder(style.charset)().encode
         self._lines: list[str] = []
-        self._has_begun = False
         # The csv module quotes only the line ends that are in its own, so it always writes CRLF.
         self._writer = csv.writer(
             SimpleNamespace(write=self._lines.append),
@@ -79,26 +78,13 @@ class CsvWriter(Gatherer):
         cell = self._cell
         rows = [
             [value if type(value) is str and value[:1] not in _NEEDS_A_LOOK else cell(value) for value in values]
-            for values in map(self._values, documents)
+            for values in map(self._columns.values, documents)
         ]
         return self._write(rows) if rows else ()
 
     def finish(self) -> Iterable[bytes]:
-        return self._write([]) if self._columns and self._style.write_empty and not self._has_begun else ()
-
-    def _values(self, document: Document) -> Iterable[Any]:
-        if not isinstance(document, Mapping):
-            if isinstance(document, list | tuple):
-                return document
-            raise TypeError(f"a CSV row must be an object or a list, not {type_name(document)}")
-        if not CREDENTIALS.isdisjoint(document):
-            document = without_credentials(dict(document))
-        if not (self._columns or self._has_begun):
-            self._columns, self._known = tuple(document), frozenset(document)
-        if not (self._style.columns or self._known.issuperset(document)):
-            late = next(name for name in document if name not in self._known)
-            raise ValueError(f'the field "{late}" has no column, as the first document lacked it; set `columns`')
-        return map(document.get, self._columns)
+        lacks_header = self._columns.names and not self._columns.has_begun
+        return self._write([]) if lacks_header and self._style.write_empty else ()
 
     def _cell(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -118,10 +104,10 @@ class CsvWriter(Gatherer):
     def _write(self, rows: list[list[Any]]) -> Iterable[bytes]:
         style, mark = self._style, ""
         self._lines.clear()
-        if not self._has_begun:
+        if not self._columns.has_begun:
             mark = "\ufeff" if style.bom and not "".encode(style.charset) else ""  # Some codecs write their own.
-            if style.header and self._columns:
-                rows.insert(0, list(map(self._cell, self._columns)))
+            if style.header and self._columns.names:
+                rows.insert(0, list(map(self._cell, self._columns.names)))
         try:
             self._writer.writerows(rows)
         except csv.Error:
@@ -134,5 +120,5 @@ class CsvWriter(Gatherer):
             chunk = self._encode(text)
         except UnicodeEncodeError as error:
             raise ValueError(f"{style.charset} cannot hold U+{ord(text[error.start]):04X}; use UTF-8") from None
-        self._has_begun = True
+        self._columns.has_begun = True
         return (chunk,)

@@ -95,7 +95,7 @@ class Arguments:
         problems: list[str] = []
         fields["args"] = self.read(fields.get("args") or {}, fields.get("query") or {}, problems)
         if problems:
-            raise HTTPError(422, "; ".join(problem[:300] for problem in problems[:MAX_PROBLEMS]))
+            raise HTTPError(422, "; ".join(problem[:300] for problem in list(dict.fromkeys(problems))[:MAX_PROBLEMS]))
 
     def read(self, args: dict[str, Any], query: Mapping[str, list[str]], problems: list[str]) -> dict[str, Any]:
         """Complete `args`, which holds the path's values. No query value replaces one of those."""
@@ -104,7 +104,10 @@ class Arguments:
             if kind is int:
                 if abs(value) > MAX_INTEGER:
                     problems.append(f"$args.{name}: must be {_READERS['integer'][1]}")
-            elif kind is not str and kind is not float:  # Such as a UUID, which not every database takes.
+            elif kind is float:
+                if not isfinite(value):
+                    problems.append(f"$args.{name}: is too large")
+            elif kind is not str:  # Such as a UUID, which not every database takes.
                 args[name] = str(value)
         checks = self._checks
         for name, convert, is_list, default, is_required, wanted in self._arguments:

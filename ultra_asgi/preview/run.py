@@ -28,6 +28,7 @@ from ultra_asgi.preview.schemas import as_json
 from ultra_asgi.preview.step_log import NeedsBytes, StepLog, message_of
 from ultra_asgi.preview.store import CachedCall, CachedRun, CachedStep, Digests
 from ultra_asgi.redaction import serving
+from ultra_asgi.steps.files import UNCOMPARABLE
 
 _FAILED_BEFORE = "it failed last time, and the cause may be gone"
 
@@ -98,6 +99,8 @@ class PreviewRun:
         for reason, now in log.fingerprint.items():
             if now not in (last.fingerprint.get(reason), last.afterwards.get(reason)):
                 return reason
+        if str(UNCOMPARABLE) in last.files:
+            return "it reads remote files or lists a folder, which may have changed"
         for file, known in last.files.items():
             if digest_of_file(file) != known:
                 return f"the file {os.path.basename(file)} changed"

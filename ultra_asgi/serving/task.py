@@ -34,9 +34,9 @@ class Settings(TypedDict, total=False):
     path: str | None
     methods: Sequence[str] | None
     args: Mapping[str, Mapping[str, Any]] | None
-    auth: Mapping[str, Any] | None
-    rate: Mapping[str, Any] | None
-    cors: Mapping[str, Any] | None
+    auth: Mapping[str, Any] | Literal[False] | None
+    rate: Mapping[str, Any] | Literal[False] | None
+    cors: Mapping[str, Any] | Literal[False] | None
     idempotency: bool | str | Mapping[str, Any] | None
     no_output: Literal[200, 202, 204, 404, 504]
     responses: Mapping[int | str, Mapping[str, Any] | None] | None

@@ -56,6 +56,10 @@ class Verbatim:
     """Marks text in another language, where `${...}` is no variable: `Annotated[str, Verbatim]`."""
 
 
+class VariablesInside:
+    """Marks untyped data whose variables are read at any depth. Each takes its default's type, as in a param."""
+
+
 class Compiled:
     """The base of expressions: a type that compiles whatever the author wrote, be it text, a list or a mapping."""
 
@@ -152,6 +156,8 @@ def _read_text(text: str, hint: Any, secrets: Secrets | None, setting: str) -> A
 
 def _member_type(hint: Any, key: str | int) -> Any:
     """Give the declared type of a mapping's member or a list's item. What lies in untyped data is `Verbatim`."""
+    if VariablesInside in getattr(hint, "__metadata__", ()):
+        return Annotated[Any, VariablesInside]
     for each in alternatives(hint):
         arguments = get_args(each)
         if isinstance(key, int):

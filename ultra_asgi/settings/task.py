@@ -13,7 +13,7 @@ from ultra_asgi.http.arguments import Arguments
 from ultra_asgi.http.body import MAX_DOCUMENT_BODY, MAX_STREAM_BODY
 from ultra_asgi.http.paths import check_path
 from ultra_asgi.redaction import Secrets
-from ultra_asgi.settings.conversion import convert_settings, with_variables
+from ultra_asgi.settings.conversion import VariablesInside, convert_settings, with_variables
 from ultra_asgi.settings.variables import expand_variables
 
 _NAME = re.compile(r"[^\s/\\?#%\x00-\x1f\x7f]+")
@@ -111,7 +111,9 @@ class TaskSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     path: Annotated[str | None, Meta(description="Where the task answers, such as `/orders/{id:int}`.")] = None
     methods: Annotated[tuple[str, ...] | None, Meta(description="The methods that it takes; by default all.")] = None
     args: Annotated[
-        dict[str, dict[str, Any]] | None, Meta(description="A JSON Schema for each query or path value of `$args`.")
+        dict[str, dict[str, Any]] | None,
+        VariablesInside,
+        Meta(description="A JSON Schema for each query or path value of `$args`."),
     ] = None
     auth: Annotated[
         AuthSettings | Literal[False] | None, Meta(description="API keys or JWTs, which give `$caller`.")

@@ -147,3 +147,12 @@ async def test_a_url_that_needs_libpq_has_lists_limits_and_states(db):
     assert "more than 10 rows" in str(await failure(db.load(sql(fails_late, max_rows=10))))
     error = await failure(db.load(sql("INSERT INTO items VALUES (:id, 'x')")), {"id": 1})
     assert error.fields == {"sql": {"state": "23505", "constraint": "items_pkey"}}
+
+
+@on("postgresql")
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [("text", "a\0"), ("jsonb", {"a": "\0"}), ("smallint", 1 << 20), ("uuid", "x"), ("date", "2024-02-30")],
+)
+async def test_a_value_that_does_not_fit_is_the_clients_mistake(db, kind, value):
+    assert (await failure(db.load(sql(f"SELECT CAST(:value AS {kind})")), {"value": value})).status == 422

@@ -47,6 +47,7 @@ BROKERS: Registry[type[UrlRules]] = Registry(
         "kafka": f"{__package__}.kafka",
         "sqs": f"{__package__}.sqs",
         "file": f"{__package__}.folder",
+        **dict.fromkeys(("s3", "sftp"), f"{__package__}.remote_folder"),
     },
 )
 

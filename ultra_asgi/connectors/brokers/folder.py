@@ -19,8 +19,8 @@ from typing import Any
 import msgspec
 
 from ultra_asgi import jsonio
-from ultra_asgi.connectors.brokers.contract import SWEEP, Counts, Delivery, Message, Queue
-from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, blocking
+from ultra_asgi.connectors.brokers.contract import READ_AHEAD_BYTES, SWEEP, Counts, Delivery, Message, Queue
+from ultra_asgi.connectors.brokers.local import OnDisk, blocking
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.errors import DefinitionError
 
@@ -103,7 +103,7 @@ class FolderQueue(OnDisk, Queue[Any]):
             note = _read(f"{place}/.note").decode() if returned and os.path.exists(f"{place}/.note") else None
             taken.append(Delivery(message.id, message.headers, message.body, serial, name, returned, note))
             size += len(message.body)
-            if len(taken) == limit or size > MAX_TAKE_BYTES:
+            if len(taken) == limit or size > READ_AHEAD_BYTES:
                 break
         return taken
 

@@ -13,8 +13,6 @@ T = TypeVar("T")
 P = ParamSpec("P")
 S = TypeVar("S", bound="OnDisk")
 
-MAX_TAKE_BYTES = 16 << 20
-
 
 class OnDisk(Connected[ThreadPoolExecutor]):
     """Its connection is a thread of its own, where its `blocking` methods run one at a time."""

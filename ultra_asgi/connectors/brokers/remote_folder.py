@@ -18,9 +18,9 @@ from urllib.parse import quote
 import msgspec
 
 from ultra_asgi.connectors.brokers.address import Address
-from ultra_asgi.connectors.brokers.contract import Counts, Delivery, Message, Queue
+from ultra_asgi.connectors.brokers.contract import READ_AHEAD_BYTES, Counts, Delivery, Message, Queue
 from ultra_asgi.connectors.brokers.folder import MAX_FILE, envelope_of, file_name, is_final, message_of
-from ultra_asgi.connectors.brokers.local import MAX_TAKE_BYTES, OnDisk, blocking
+from ultra_asgi.connectors.brokers.local import OnDisk, blocking
 from ultra_asgi.connectors.brokers.registry import broker
 from ultra_asgi.connectors.files.accounts import RemoteFolder, remote_folder
 from ultra_asgi.connectors.files.server import Entry, FileChanged
@@ -98,7 +98,7 @@ class RemoteFolderQueue(OnDisk, Queue[Any]):
             self._listed.extend((each, turns.get(_digest(each), 0)) for each in settled if each.name not in self._held)
         taken: list[Delivery] = []
         size, deadline = 0, time.monotonic() + _LONGEST_TAKE
-        while self._listed and len(taken) < limit and size <= MAX_TAKE_BYTES:
+        while self._listed and len(taken) < limit and size <= READ_AHEAD_BYTES:
             if delivery := self._try_to_hold(*self._listed.popleft()):
                 taken.append(delivery)
                 size += len(delivery.body)

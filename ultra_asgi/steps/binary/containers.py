@@ -119,7 +119,7 @@ class ZipReader(Step):
 
     def _open(self, spool: Spool) -> tuple[zipfile.ZipFile, list[zipfile.ZipInfo]]:
         with _damage_reported():
-            archive = zipfile.ZipFile(_ArchiveFile(spool))
+            archive = zipfile.ZipFile(ArchiveFile(spool))
         members = [each for each in archive.infolist() if not each.filename.endswith("/")]
         members = [each for each in members if not _ADDED_BY_MACOS.search(each.filename)]
         if len(members) > self.max_files:
@@ -137,7 +137,7 @@ class ZipReader(Step):
         return archive, members
 
 
-class _ArchiveFile(io.BufferedIOBase):
+class ArchiveFile(io.BufferedIOBase):
     """A spool as the seekable file that zipfile reads."""
 
     def __init__(self, spool: Spool) -> None:

@@ -12,8 +12,8 @@ from ultra_asgi._runtime.threads import batches_in_thread, in_thread
 from ultra_asgi.document import Binary
 from ultra_asgi.formats.excel_options import XLSX, ExcelOptions, ExcelStyle
 from ultra_asgi.formats.reading import Batch, too_large
-from ultra_asgi.steps.binary.containers import _ArchiveFile
-from ultra_asgi.steps.binary.formats import _formatter
+from ultra_asgi.steps.binary.containers import ArchiveFile
+from ultra_asgi.steps.binary.formats import formatting
 from ultra_asgi.steps.binary.reading import files, parsing
 from ultra_asgi.steps.contract import Action, Setup, Step, step
 
@@ -56,7 +56,7 @@ class ExcelParser(ExcelOptions, Step):
         from ultra_asgi.formats.excel_reader import read_sheet
 
         try:
-            yield from read_sheet(cast(IO[bytes], _ArchiveFile(spool)), self)
+            yield from read_sheet(cast(IO[bytes], ArchiveFile(spool)), self)
         finally:
             spool.clear()
 
@@ -82,7 +82,7 @@ class ExcelFormatter(ExcelStyle, Step):
         if not _SHEET_NAME.fullmatch(name):
             setup.mistake("a sheet's name has 1 to 31 characters, none of \\ / ? * : [ ], and no ' at an end", "sheet")
             name = "Sheet1"
-        return _formatter(partial(ExcelWriter, self, Template(name)), XLSX)
+        return formatting(partial(ExcelWriter, self, Template(name)), XLSX)
 
 
 def _check_columns(names: list[str], setup: Setup) -> None:

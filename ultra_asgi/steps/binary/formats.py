@@ -108,7 +108,7 @@ class XmlParser(Step):
         return XmlReader(self.element, frozenset(self.lists), encoding, self.max_document)
 
 
-def _formatter(writer: Callable[[], Gatherer], content_type: str) -> Action:
+def formatting(writer: Callable[[], Gatherer], content_type: str) -> Action:
     header = {"content-type": content_type}
     return Action(
         writer,
@@ -142,7 +142,7 @@ class CsvFormatter(CsvStyle, Step):
         if self.bom and not style.charset.startswith("utf_"):
             setup.mistake(f"{self.charset} has no byte-order mark; remove `bom`", "bom")
         label = "utf-8" if style.charset.startswith("utf_8") else self.charset.lower()
-        return _formatter(partial(CsvWriter, style), f"text/csv; charset={label}")
+        return formatting(partial(CsvWriter, style), f"text/csv; charset={label}")
 
 
 @step("json_formatter")
@@ -162,10 +162,10 @@ class JsonFormatter(Step):
 
     def build(self, setup: Setup) -> Action:
         if not self.lines:
-            return _formatter(partial(JsonArrayWriter, self.indent, self.write_empty), "application/json")
+            return formatting(partial(JsonArrayWriter, self.indent, self.write_empty), "application/json")
         if self.indent:
             setup.mistake("JSON lines cannot be indented; remove `indent` or `lines`", "indent")
-        return _formatter(JsonLinesWriter, "application/x-ndjson")
+        return formatting(JsonLinesWriter, "application/x-ndjson")
 
 
 @step("xml_formatter")
@@ -191,7 +191,7 @@ class XmlFormatter(Step):
         for setting, name in (("root", self.root), ("element", self.element)):
             if name is not None and name != xml_name(name):
                 setup.mistake(f'"{name}" is not an XML name; try "{xml_name(name)}"', setting)
-        return _formatter(partial(XmlWriter, self.root, self.element), "application/xml")
+        return formatting(partial(XmlWriter, self.root, self.element), "application/xml")
 
 
 def _plainly_spelled(csv: Csv, setup: Setup) -> Csv:
