@@ -32,3 +32,8 @@ def own_declarations():
 
 def pytest_configure(config):
     bytecode.is_debugged = lambda: False  # Coverage traces as a debugger does, but must measure the usual path.
+
+
+def pytest_make_parametrize_id(val, argname):
+    # Compressed bytes hold the time, and workers that name a test differently refuse to run.
+    return argname if isinstance(val, bytes) and not val.isascii() else None

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from hashlib import sha256
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +24,7 @@ from ultra_asgi.errors import PipelineError, root_cause
 from ultra_asgi.http.body import CHUNK
 from ultra_asgi.http.problems import failure_status
 from ultra_asgi.http.request import TRUSTED_FIELDS
-from ultra_asgi.observe.captures import Capture, Captures, Record
+from ultra_asgi.observe.captures import Capture, Captures, Record, stored_id
 from ultra_asgi.redaction import HIDDEN, Secrets, is_secret_field
 from ultra_asgi.serving.functions import FunctionPipeline
 from ultra_asgi.settings.task import CaptureSettings, TaskSettings
@@ -181,7 +180,7 @@ class Recording:
         status, cause = failure_status(error), root_cause(error)
         message = str(cause)
         if request_id == fields.get("x-request-id"):  # A client's text must name neither a file nor another's capture.
-            request_id = sha256(request_id.encode()).hexdigest()[:24]
+            request_id = stored_id(request_id)
 
         def make() -> Capture:
             record = Record(
