@@ -97,7 +97,7 @@ class TestRequest:
         assert seen(client.post("/t", content=body, headers=headers))["content"] == content
 
     def test_gzip(self, client):
-        body = gzip.compress(b"[1,") + gzip.compress(b"2]")
+        body = gzip.compress(b"[1,", mtime=0) + gzip.compress(b"2]", mtime=0)
         headers = {**JSON, "content-encoding": "GZIP"}
         doc = seen(client.post("/t", content=body, headers=headers))
         assert doc["content"] == [1, 2]
@@ -259,7 +259,7 @@ class TestFailure:
             (JSON, b"[" * 100_000, 400, "nested"),
             ({"content-type": "text/plain"}, b"\xff", 400, "text"),
             ({"content-encoding": "gzip"}, b"plain text", 400, "gzip"),
-            ({"content-encoding": "gzip"}, gzip.compress(b"abc")[:-3], 400, "gzip"),
+            ({"content-encoding": "gzip"}, gzip.compress(b"abc", mtime=0)[:-3], 400, "gzip"),
             ({"content-encoding": "br"}, b"x", 415, "content-encoding"),
             ({"content-type": "text/plain; charset=klingon"}, b"x", 415, "charset"),
             ({"content-type": "text/plain; charset=zlib"}, b"x", 415, "charset"),
@@ -278,7 +278,9 @@ class TestFailure:
     def test_body_limit(self, client, path):
         assert client.post(path, content=b"x" * 100).status_code == 200
         problem(client.post(path, content=b"x" * 101), 413)
-        problem(client.post(path, content=gzip.compress(b"x" * 101), headers={"content-encoding": "gzip"}), 413)
+        problem(
+            client.post(path, content=gzip.compress(b"x" * 101, mtime=0), headers={"content-encoding": "gzip"}), 413
+        )
 
     def test_tokens(self, client):
         for header in ("Bearer old", "bearer  new"):
@@ -309,7 +311,7 @@ class TestStreams:
 
     @pytest.mark.parametrize("coding", ["identity", "gzip"])
     def test_upload(self, client, kind, coding):
-        body = gzip.compress(self.BODY, 1) if coding == "gzip" else self.BODY
+        body = gzip.compress(self.BODY, 1, mtime=0) if coding == "gzip" else self.BODY
         answer = client.post(f"/digest{kind}", content=body, headers={**JSON, "content-encoding": coding}).json()
         assert answer == {"sha256": hashlib.sha256(self.BODY).hexdigest(), "size": len(self.BODY), "has_content": False}
 
