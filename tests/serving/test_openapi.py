@@ -139,7 +139,8 @@ def test_references(reference, found):
 
 
 @pytest.mark.slow
-def test_ultra_serve():
+def test_ultra_serve(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with serve(ROOT / "example_app/pipelines") as http:
         validate(described := http.get("/openapi.json").json())
     assert schema_of(described["paths"]["/quote"]["post"]["requestBody"])["required"] == ["items"]
