@@ -21,6 +21,13 @@ def test_a_built_in_name_is_refused_before_any_pipeline_has_used_it():
     assert 'the kind "collect" is already built in; give collect in ' in ran.stderr
 
 
+def test_your_own_kind_wins_over_one_that_was_built_in_later():
+    program = TAKE_A_BUILT_IN_NAME.replace("collect", "distinct").replace("return document", "return 'own'") + (
+        "import asyncio, ultra_asgi\nprint(asyncio.run(ultra_asgi.Pipeline([{'kind': 'distinct'}]).run({})))"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "['own']\n"
+
+
 async def test_a_name_has_one_owner():
     @step("owned")
     def first(document):

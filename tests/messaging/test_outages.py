@@ -13,6 +13,7 @@ from tests.messaging.support import consume, consumer, counts, dead_letters, dra
 from tests.steps.postgres import postgres
 from tests.support import free_port, running
 from ultra_asgi import Pipeline
+from ultra_asgi.connectors.sql.failures import cannot_connect
 from ultra_asgi.errors import CallError, UltraError
 from ultra_asgi.steps.queues import outages
 
@@ -143,3 +144,10 @@ async def test_a_lone_message_waits_for_a_service_that_refuses_connections(sqlit
         await until(lambda: "paused" in caplog.text)
         await asyncio.sleep(0.5)  # The outage itself, which outlasts several trials.
     assert await counts(sqlite, "orders") == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("state", "is_away"), [("08001", True), ("08003", True), ("57P03", True), ("53300", True), ("28P01", False)]
+)
+def test_a_database_that_is_starting_or_full_is_away_but_a_wrong_password_is_not(state, is_away):
+    assert cannot_connect("refused", state).as_error().is_away is is_away

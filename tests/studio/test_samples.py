@@ -89,4 +89,4 @@ async def test_the_first_sample_has_what_the_first_step_reads(tmp_path, expressi
 async def test_a_request_with_no_body_is_named_as_the_cause(tmp_path):
     pipeline = Pipeline([{"kind": "mapper", "map": {"$n": "$content.n"}}])
     report = await Preview(tmp_path).run(pipeline, input_for(pipeline, SampleForm(), None))
-    assert "$content is missing; $ is a request with no body" in report.error
+    assert "the request's body is missing" in report.error

@@ -88,7 +88,7 @@ class Alchemy(Driver):
         state = _MYSQL_STATES.get(code or 0, state)
         if sql is None:
             state = failures.UNREACHABLE if state == failures.UNKNOWN else state
-            return Failure(f"cannot connect to the database: {message}", state)
+            return failures.cannot_connect(message, state)
         if error.connection_invalidated or code == 1927:  # The connection was killed.
             return Failure("the connection was lost", failures.LOST, is_lost=True)
         if state == failures.RAISED:

@@ -15,6 +15,8 @@ ROLLED_BACK, RAISED, UNKNOWN = "40000", "P0001", "HY000"
 _VIOLATIONS = {UNIQUE: "unique", FOREIGN_KEY: "foreign key", NOT_NULL: "not-null", CHECK: "check"}
 # Connections, rollbacks, lack of resources, locks, and an operator's or a timeout's doing.
 _TRANSIENT = ("08", "40", "53", "55P03", "55006", "57")
+# What keeps a connection from opening for a while: the network, no room, or a server that starts or stops.
+_AWAY = ("08", "53", "57P")
 # A value does not fit its place: too long, too large, no date, a NUL, or not of the type. `types` gives 422 too.
 _BAD_VALUES = {"22001", "22003", "22007", "22008", "22021", "22P02", "22P05"}
 _QUOTED = re.compile(r"""(?<!\w)(["'`])(?:(.*?)\1(?!\w))?""", re.DOTALL)
@@ -31,6 +33,8 @@ class Failure(NamedTuple):
     """Whether the connection is of no more use."""
     reason: str | None = None
     """What a trigger or a function raised. It may hold values, so only an error route gets it."""
+    is_connecting: bool = False
+    """Whether it came before any statement was sent."""
 
     def as_error(self, is_committing: bool = False) -> CallError:
         message = self.message
@@ -54,9 +58,13 @@ class Failure(NamedTuple):
             detail,
             fields=fields,
             is_transient=self.is_lost or self.state.startswith(_TRANSIENT),
-            is_away=self.state == UNREACHABLE,
+            is_away=self.state == UNREACHABLE or (self.is_connecting and self.state.startswith(_AWAY)),
             may_repeat=not is_in_doubt,
         )
+
+
+def cannot_connect(message: str, state: str) -> Failure:
+    return Failure(f"cannot connect to the database: {message}", state, is_connecting=True)
 
 
 def up_to_values(message: str, sql: str) -> str:

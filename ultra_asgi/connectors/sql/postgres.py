@@ -123,12 +123,12 @@ class Postgres(Driver):
             if isinstance(error, asyncpg.ClientConfigurationError):
                 return Failure(f"the database's URL cannot be used: {error}", failures.UNKNOWN)
             if sql is None:
-                return Failure(f"cannot connect to the database: {str(error) or 'no answer'}", failures.UNREACHABLE)
+                return failures.cannot_connect(str(error) or "no answer", failures.UNREACHABLE)
             return Failure(f"the connection was lost: {opening_words(str(error))}", failures.LOST, is_lost=True)
         state, message = error.sqlstate or failures.UNKNOWN, str(error.args[0])
         is_lost = state.startswith(("08", "57P")) or error.severity_en in ("FATAL", "PANIC")
         if sql is None:
-            return Failure(f"cannot connect to the database: {message}", state)
+            return failures.cannot_connect(message, state)
         constraint = error.constraint_name
         if state == failures.NOT_NULL and error.column_name:
             constraint = f"{error.table_name}.{error.column_name}"
