@@ -172,14 +172,14 @@ class _PublishedKeys:
 
     def fetch_for(self, key_id: str | None) -> Future[None] | None:
         """Begin a fetch if one is due, and give the one that a token with this key must wait for."""
-        now = time.monotonic()
-        is_fresh = now < self._fetched_at + FRESH_SECONDS
+        now, fetched_at = time.monotonic(), self._fetched_at
+        is_fresh = now < fetched_at + FRESH_SECONDS
         is_at_hand = key_id is None or any(key.kid == key_id for key, _ in self._keys)
         if is_fresh and is_at_hand:
             return None
         with self._lock:
             if self._fetch is None or self._fetch[0] != os.getpid() or self._fetch[1].done():
-                if now < self._paused_until:
+                if now < self._paused_until or self._fetched_at != fetched_at:  # One may have ended meanwhile.
                     return None
                 if is_fresh:
                     self._paused_until = now + PAUSE_SECONDS
