@@ -8,12 +8,16 @@ from contextlib import closing
 
 import aio_pika
 import aiormq
+import botocore.session
+import confluent_kafka
 import nats
 import pytest
 import redis.asyncio
 import stompman
 
 from tests.messaging.support import consumer, counts, drain, put, ultra
+from ultra_asgi.connectors.brokers.address import Address
+from ultra_asgi.connectors.brokers.kafka import client_settings
 
 BODY = b'{"id": 7}'
 
@@ -81,6 +85,32 @@ async def through_stomp(broker, queue, exchange):
         await subscription.unsubscribe()
     assert frame.headers["persistent"] == "true"
     return frame.body, frame.headers
+
+
+async def through_kafka(broker, queue, exchange):
+    settings = {"bootstrap.servers": client_settings(Address(broker.url))["bootstrap.servers"]}
+    await counts(broker, queue)
+    producer = confluent_kafka.Producer(settings)
+    producer.produce(queue, BODY, headers={"X-Shop": "north"}, partition=0)
+    assert producer.flush(20) == 0
+    await exchange()
+    with closing(confluent_kafka.Consumer({**settings, "group.id": "theirs"})) as client:
+        partitions = client.list_topics(queue, 20).topics[queue].partitions
+        client.assign([confluent_kafka.TopicPartition(queue, number, 0) for number in partitions])
+        [record] = [each for each in client.consume(2, 20) if each.value() != BODY]
+    return record.value(), {name: value.decode() for name, value in record.headers()}
+
+
+async def through_sqs(broker, queue, exchange):
+    login = {"aws_access_key_id": "dummy-key", "aws_secret_access_key": "dummy-secret"}
+    client = botocore.session.Session().create_client("sqs", "eu-west-1", endpoint_url=broker.endpoint, **login)
+    with closing(client):
+        url = client.create_queue(QueueName=queue)["QueueUrl"]
+        attributes = {"X-Shop": {"DataType": "String", "StringValue": "north"}}
+        client.send_message(QueueUrl=url, MessageBody=BODY.decode(), MessageAttributes=attributes)
+        await exchange()
+        [message] = client.receive_message(QueueUrl=url, MessageAttributeNames=["All"])["Messages"]
+    return message["Body"], {name: each["StringValue"] for name, each in message["MessageAttributes"].items()}
 
 
 async def test_both_ways(broker, queue):
