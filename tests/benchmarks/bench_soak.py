@@ -62,7 +62,7 @@ async def converse(port, jobs, statuses):
         if length:
             content = await reader.readexactly(int(length[1]))
             assert content == body if status == 200 else b'"request_id"' in content, (path, content)
-        else:
+        if not length or b"connection: close" in answer:
             writer.close()
             writer = None
         statuses[status] += 1

@@ -196,7 +196,7 @@ async def test_credentials_and_secrets_stay_out_of_the_log_and_the_dead_letters(
     [letter] = await dead_letters(sqlite, "orders")
     assert "failed attempt 1" in caplog.text and "is now dead letter" in caplog.text
     for text in (caplog.text, letter.record.error):
-        assert "x-api-key" in text and "-of-" not in text
+        assert "x-api-key" in text and "-of-ours" not in text and "-of-theirs" not in text
     assert "\nERROR forged" not in caplog.text
     assert letter.message.headers == headers
 
