@@ -120,7 +120,6 @@ async def test_the_log_has_what_the_client_does_not(caplog):
     assert record.exc_info
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="under a tracer, every field is built")
 @pytest.mark.parametrize(
     ("function", "fields"),
     [
